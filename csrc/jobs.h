@@ -1,0 +1,189 @@
+// What each op reads, computes and writes at a pixel, whatever walks over the pixels.
+//
+// A walker hands over a `Site`: one pixel on the GPU, a run of them in a row on the CPU.
+//   site.image, site.index   the image, and the position within it
+//   site.u, site.v           pixel coordinates
+//   site.inside, .inner      masks: within the row; also not in the last row or column
+//   site.load, .stencil, .store
+// `visit` returns what the pixel adds to the gradient at itself and two neighbours, and `finish`
+// gets the pixel's own complete gradient. Walkers visit halo pixels twice but finish each once.
+#pragma once
+
+#include "pixel.h"
+
+namespace depthcli {
+inline namespace DEPTHCLI_TARGET {
+
+template <class V>
+struct Visit {
+  Stencil<V> pull = {V{}, V{}, V{}};
+  V error = V{};  // handed on to `finish`
+  V sums[kSumCount] = {V{}, V{}, V{}, V{}};
+};
+
+template <class Format>
+struct Maps {
+  using Real = typename Format::Real;
+  using Stored = typename Format::Stored;
+
+  Task task;
+
+  DEPTHCLI_INLINE int64_t area() const { return task.height * task.width; }
+
+  DEPTHCLI_INLINE Camera<Real> camera(int64_t image) const {
+    return Camera<Real>(static_cast<const Real*>(task.intrinsics) + image * task.intrinsics_stride);
+  }
+
+  template <class Site>
+  DEPTHCLI_INLINE auto facet(const Site& site, const Camera<Real>& camera) const {
+    using V = typename Site::V;
+    const auto raw = site.stencil(static_cast<const Stored*>(task.depth) + site.image * area());
+    const Stencil<V> depth{Format::widen(raw.here), Format::widen(raw.right), Format::widen(raw.below)};
+    return Facet<V>(camera, depth, site.u - camera.cx, site.v - camera.cy);
+  }
+
+  template <class Site>
+  DEPTHCLI_INLINE Vec3<typename Site::V> direction(const Site& site) const {
+    const Real* x = static_cast<const Real*>(task.directions) + site.image * 3 * area();
+    return {site.load(x), site.load(x + area()), site.load(x + 2 * area())};
+  }
+
+  template <class Site>
+  DEPTHCLI_INLINE void write(const Site& site, int64_t plane, typename Site::V value) const {
+    site.store(static_cast<Stored*>(task.output) + plane * area(), Format::narrow(value));
+  }
+};
+
+template <class Format, bool kWithSlopes>
+struct Loss : Maps<Format> {
+  using typename Maps<Format>::Real;
+  static constexpr bool kScatters = kWithSlopes, kSums = true;
+
+  template <class Site, class V = typename Site::V>
+  DEPTHCLI_INLINE Visit<V> visit(const Site& site, const Camera<Real>& camera) const {
+    const V zero{}, one = zero + 1;
+    const Facet<V> facet = this->facet(site, camera);
+    const V target = site.load(static_cast<const Real*>(this->task.target) + site.image * this->area());
+    const Vec3<V> truth = this->direction(site);
+
+    const auto has_target = site.inside & is_known(target);
+    const auto has_truth = site.inner & is_known(target) & is_known(dot(truth, truth));
+    const auto compared = has_truth & facet.has_normal();
+    const V error = has_target ? facet.depth.here - target : zero;
+    const V cosine = dot(facet.normal, truth);
+    const V facing = this->task.oriented ? dot(truth, camera.ray(facet.du, facet.dv)) : cosine;
+    const V sign = facing >= 0 ? one : -one;
+    const V counted = has_truth ? one : zero;
+    return {keep(compared, facet.gradient(truth, -sign)),
+            error,
+            {magnitude(error), has_target ? one : zero, compared ? one - sign * cosine : counted, counted}};
+  }
+
+  template <class Site, class V>
+  DEPTHCLI_INLINE void finish(const Site& site, V pull, V error) const {
+    site.store(static_cast<Real*>(this->task.slopes) + site.image * this->area(), pack_slopes(pull, error));
+  }
+
+  // Turns the sums over the whole batch into the op's outputs.
+  DEPTHCLI_INLINE void conclude(const double* sums) const {
+    const Task& task = this->task;
+    const double depth = sums[kDepthCount] > 0 ? sums[kDepthError] / sums[kDepthCount] : 0;
+    const double normal = sums[kNormalCount] > 0 ? sums[kNormalError] / sums[kNormalCount] : 0;
+    *static_cast<Real*>(task.losses[0]) = static_cast<Real>(depth + task.normal_weight * normal);
+    *static_cast<Real*>(task.losses[1]) = static_cast<Real>(depth);
+    *static_cast<Real*>(task.losses[2]) = static_cast<Real>(normal);
+    task.counts[0] = static_cast<int64_t>(sums[kDepthCount]);
+    task.counts[1] = static_cast<int64_t>(sums[kNormalCount]);
+  }
+};
+
+// Needs no neighbours and no camera, so walkers treat the batch as one long row.
+template <class Format>
+struct LossBackward : Maps<Format> {
+  using typename Maps<Format>::Real;
+
+  struct Weights {
+    Real depth, normal;
+  };
+
+  DEPTHCLI_INLINE Real upstream(int which) const {
+    const void* gradient = this->task.upstream[which];
+    return gradient ? *static_cast<const Real*>(gradient) : 0;
+  }
+
+  DEPTHCLI_INLINE Weights weights() const {
+    const int64_t* counts = this->task.counts;
+    const Real depth = upstream(0) + upstream(1);
+    const Real normal = upstream(0) * static_cast<Real>(this->task.normal_weight) + upstream(2);
+    return {counts[0] ? depth / counts[0] : 0, counts[1] ? normal / counts[1] : 0};
+  }
+
+  template <class Site>
+  DEPTHCLI_INLINE void apply(const Site& site, const Weights& weights) const {
+    const auto packed = site.load(static_cast<const Real*>(this->task.slopes));
+    this->write(site, 0, weigh_slopes(packed, weights.depth, weights.normal));
+  }
+};
+
+template <class Site, class V>
+DEPTHCLI_INLINE auto has_surface(const Site& site, const Facet<V>& facet) {
+  const Stencil<V>& depth = facet.depth;
+  return site.inner & is_known(depth.here) & is_known(depth.right) & is_known(depth.below) &
+         facet.has_normal();
+}
+
+template <class Format>
+struct Normals : Maps<Format> {
+  static constexpr bool kScatters = false, kSums = false;
+
+  template <class Site, class V = typename Site::V>
+  DEPTHCLI_INLINE Visit<V> visit(const Site& site, const Camera<Element<V>>& camera) const {
+    const Facet<V> facet = this->facet(site, camera);
+    const auto known = has_surface(site, facet);
+    this->write(site, site.image * 3, known ? facet.normal.x : V{});
+    this->write(site, site.image * 3 + 1, known ? facet.normal.y : V{});
+    this->write(site, site.image * 3 + 2, known ? facet.normal.z : V{});
+    return {};
+  }
+};
+
+template <class Format>
+struct NormalsBackward : Maps<Format> {
+  static constexpr bool kScatters = true, kSums = false;
+
+  template <class Site, class V = typename Site::V>
+  DEPTHCLI_INLINE Visit<V> visit(const Site& site, const Camera<Element<V>>& camera) const {
+    const Facet<V> facet = this->facet(site, camera);
+    return {keep(has_surface(site, facet), facet.gradient(this->direction(site), V{} + 1))};
+  }
+
+  template <class Site, class V>
+  DEPTHCLI_INLINE void finish(const Site& site, V pull, V) const {
+    this->write(site, site.image, pull);
+  }
+};
+
+template <class Format, class Walker>
+void walk_as(const Task& task, Walker& walker) {
+  switch (task.op) {
+    case Op::kLoss: return walker.stencils(Loss<Format, false>{{task}});
+    case Op::kLossWithSlopes: return walker.stencils(Loss<Format, true>{{task}});
+    case Op::kLossBackward: return walker.elements(LossBackward<Format>{{task}});
+    case Op::kNormals: return walker.stencils(Normals<Format>{{task}});
+    case Op::kNormalsBackward: return walker.stencils(NormalsBackward<Format>{{task}});
+  }
+}
+
+// Gives the walker the job for the task's op and dtype.
+template <class Walker>
+void walk(const Task& task, Walker walker) {
+  switch (task.dtype) {
+    case Dtype::kFloat32: return walk_as<Plain<float>>(task, walker);
+    case Dtype::kFloat64: return walk_as<Plain<double>>(task, walker);
+    case Dtype::kBFloat16: return walk_as<BFloat16>(task, walker);
+    case Dtype::kFloat16: return walk_as<Float16>(task, walker);
+  }
+}
+
+}  // namespace DEPTHCLI_TARGET
+}  // namespace depthcli

@@ -1,0 +1,3 @@
+from depthcli.cli import main
+
+main(prog_name="depthcli")

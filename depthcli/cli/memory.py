@@ -1,0 +1,14 @@
+"""Tunes the C allocator. That affects the whole process, so only the CLI does it, never the library."""
+
+import ctypes
+import platform
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+
+
+def keep_freed_memory() -> None:
+    """glibc returns each large tensor to the kernel, and the next step pays to fault it in again."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_THRESHOLD, 2**28)
+        mallopt(M_TRIM_THRESHOLD, 2**30)

@@ -1,0 +1,1 @@
+"""From a dataset's frames to augmented batches."""

@@ -1,0 +1,1 @@
+"""Cameras, points and normals, in numpy. docs/conventions.md gives the axes and units."""

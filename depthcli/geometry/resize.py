@@ -1,0 +1,24 @@
+"""Resizing that suits each kind of array."""
+
+import numpy as np
+from PIL import Image
+
+from depthcli.geometry.arrays import Array, Size, size_of
+
+
+def resize_image(image: Array, size: Size) -> Array:
+    """Bilinear and antialiased, for 8-bit colour or for a float32 map with no unknown values."""
+    if size_of(image) == size:
+        return image
+    return np.asarray(Image.fromarray(image).resize(size, Image.Resampling.BILINEAR, reducing_gap=3))
+
+
+def resize_nearest(values: Array, size: Size) -> Array:
+    """For measured maps, where blending would invent surfaces at edges and holes."""
+    if size_of(values) == size:
+        return values
+    columns, rows = (
+        ((np.arange(new) + 0.5) * old / new).astype(np.intp)
+        for new, old in zip(size, size_of(values), strict=True)
+    )
+    return values.take(rows, axis=0).take(columns, axis=1)

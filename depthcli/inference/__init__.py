@@ -1,0 +1,1 @@
+"""From a file or an array to a prediction, and from a prediction to files."""

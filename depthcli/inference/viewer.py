@@ -1,0 +1,41 @@
+"""One offline page on which to inspect and measure a prediction."""
+
+import base64
+import html
+import json
+import math
+from importlib.resources import files
+from pathlib import Path
+from string import Template
+
+from depthcli.inference.prediction import Prediction
+from depthcli.io.colours import colour_map
+from depthcli.io.images import data_url
+
+MOST_PIXELS = 1_000_000
+
+
+def write_viewer(path: Path, prediction: Prediction, title: str) -> None:
+    step = math.ceil(math.sqrt(prediction.values.size / MOST_PIXELS))
+    shape = prediction.shape
+    kind = prediction.kind if shape is None or prediction.kind == "relative" else "depth"
+    values = (prediction.values if shape is None else shape)[::step, ::step]
+    camera = prediction.camera.subsampled(step)
+    scene = {
+        "kind": kind,
+        "step": step,
+        "size": camera.size,
+        "intrinsics": camera.values,
+        "hasShape": shape is not None,
+        "values": base64.b64encode(values.astype("<f4").tobytes()).decode(),
+    }
+    assets = files("depthcli.inference")
+    page = Template((assets / "viewer.html").read_text("utf-8")).substitute(
+        title=html.escape(title),
+        caption=html.escape(f"{prediction.model} · {prediction.kind}, in {prediction.unit} · camera: {prediction.camera_source}"),
+        picture=data_url(prediction.image[::step, ::step]),
+        preview=data_url(colour_map(values, kind)),
+        scene=json.dumps(scene),
+        script=(assets / "viewer.js").read_text("utf-8"),
+    )
+    path.write_text(page, encoding="utf-8", errors="replace")

@@ -1,0 +1,1 @@
+"""Files: pictures, maps, cameras, video, point clouds and models."""

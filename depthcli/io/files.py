@@ -1,0 +1,76 @@
+"""Finding, reading and replacing files, with errors that name them."""
+
+import os
+import re
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from depthcli.errors import DepthcliError
+
+Folder = tuple[Path, list[str], list[str]]
+"""A path, the folders in it, and the files in it."""
+
+
+@contextmanager
+def reading(path: Path | str, what: str) -> Iterator[None]:
+    """Turns whatever a decoder raises into one message that names the file."""
+    try:
+        yield
+    except DepthcliError:
+        raise
+    except Exception as error:
+        cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        raise DepthcliError(f"{path}: cannot be read as {what}: {cause}") from error
+
+
+def read_text(path: Path) -> str:
+    with reading(path, "UTF-8 text"):
+        return path.read_text(encoding="utf-8-sig")
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    with reading(path, "TOML"):
+        return tomllib.loads(read_text(path))
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a path to write. It takes `path`'s place only once it is whole and on the disk."""
+    draft = path.with_name(f".partial.{path.name}")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        yield draft
+        with draft.open("rb+") as written:
+            os.fsync(written.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def natural_key(name: str) -> list[Any]:
+    """Sorts frame 2 before frame 10."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", name))]
+
+
+def walk(root: Path) -> Iterator[Folder]:
+    """Every folder under `root`, in order, without hidden names. Links are followed, loops are not.
+
+    As with os.walk, clearing the list of folders keeps the walk out of them.
+    """
+    seen = set()
+    for folder, folders, files in os.walk(root, followlinks=True):
+        real = os.path.realpath(folder)
+        if real in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted((n for n in folders if n[0] != "." and n != "__MACOSX"), key=natural_key)
+        yield Path(folder), folders, sorted((name for name in files if name[0] != "."), key=natural_key)
+
+
+def cache_folder() -> Path:
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("DEPTHCLI_CACHE") or home / "depthcli")

@@ -1,0 +1,91 @@
+"""Schemas, fake kernels and autograd of the dispatcher ops that csrc/ implements."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_library = torch.library.Library("depthcli", "DEF")
+_library.define(
+    "loss(Tensor depth, Tensor target, Tensor normals, Tensor intrinsics, float normal_weight, bool oriented,"
+    " bool with_slopes) -> (Tensor total, Tensor depth, Tensor normal, Tensor counts, Tensor slopes)"
+)
+_library.define(
+    "loss_backward(Tensor? total, Tensor? depth, Tensor? normal, Tensor counts, Tensor slopes,"
+    " float normal_weight, ScalarType dtype) -> Tensor"
+)
+_library.define("normals(Tensor depth, Tensor intrinsics) -> Tensor")
+_library.define("normals_backward(Tensor upstream, Tensor depth, Tensor intrinsics) -> Tensor")
+
+loss = torch.ops.depthcli.loss.default
+loss_backward = torch.ops.depthcli.loss_backward.default
+normals = torch.ops.depthcli.normals.default
+normals_backward = torch.ops.depthcli.normals_backward.default
+
+
+def _fake_loss(
+    depth: Tensor, target: Tensor, normals: Tensor, intrinsics: Tensor, weight: float, oriented: bool,
+    with_slopes: bool,
+) -> tuple[Tensor, ...]:  # fmt: skip
+    losses = [target.new_empty(()) for _ in range(3)]
+    slopes = target.new_empty(depth.shape[0] if with_slopes else 0, *depth.shape[1:])
+    return *losses, target.new_empty(2, dtype=torch.int64), slopes
+
+
+def _fake_loss_backward(
+    total: Tensor | None, depth: Tensor | None, normal: Tensor | None, counts: Tensor, slopes: Tensor,
+    weight: float, dtype: torch.dtype,
+) -> Tensor:  # fmt: skip
+    return slopes.new_empty(slopes.shape, dtype=dtype)
+
+
+def _fake_normals(depth: Tensor, intrinsics: Tensor) -> Tensor:
+    return depth.new_empty(depth.shape[0], 3, *depth.shape[1:])
+
+
+def _fake_normals_backward(upstream: Tensor, depth: Tensor, intrinsics: Tensor) -> Tensor:
+    return depth.new_empty(depth.shape)
+
+
+def _refuse_second_derivatives() -> None:
+    if torch.is_grad_enabled():
+        raise RuntimeError("depthcli's fused ops have no second derivative: do not pass create_graph=True")
+
+
+class _Loss(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, depth: Tensor, target: Tensor, normals: Tensor, intrinsics: Tensor, weight: float,
+        oriented: bool, with_slopes: bool,
+    ) -> tuple[Tensor, ...]:  # fmt: skip
+        with torch._C._AutoDispatchBelowAutograd():
+            outputs: tuple[Tensor, ...] = loss(depth, target, normals, intrinsics, weight, oriented, with_slopes)
+        ctx.save_for_backward(*outputs[3:])
+        ctx.mark_non_differentiable(*outputs[3:])
+        ctx.set_materialize_grads(False)
+        ctx.settings = weight, depth.dtype
+        return outputs
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Tensor | None) -> tuple[Tensor | None, ...]:
+        _refuse_second_derivatives()
+        return loss_backward(*upstream[:3], *ctx.saved_tensors, *ctx.settings), *[None] * 6
+
+
+def _keep_inputs(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs)
+
+
+def _normals_gradient(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
+    _refuse_second_derivatives()
+    depth, intrinsics = ctx.saved_tensors
+    return normals_backward(upstream.to(intrinsics.dtype), depth, intrinsics), None
+
+
+torch.library.register_fake("depthcli::loss", _fake_loss)
+torch.library.register_fake("depthcli::loss_backward", _fake_loss_backward)
+torch.library.register_fake("depthcli::normals", _fake_normals)
+torch.library.register_fake("depthcli::normals_backward", _fake_normals_backward)
+torch.library.register_autograd("depthcli::normals", _normals_gradient, setup_context=_keep_inputs)
+# register_autograd's wrappers would cost more than the kernel itself on a small batch.
+_library.impl("loss", _Loss.apply, "Autograd")

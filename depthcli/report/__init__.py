@@ -1,0 +1,1 @@
+"""Pictures and pages that show data, predictions and runs."""

@@ -1,0 +1,120 @@
+"""All the settings of a run, and their TOML form. Imports no torch, for the sake of --help."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from depthcli.errors import UsageError, unknown_name
+from depthcli.io.files import read_toml
+from depthcli.io.version import FORMAT_VERSION, check_version
+from depthcli.plugin.options import Option, resolve
+from depthcli.plugin.recipe import RECIPE_OPTIONS, Recipe
+from depthcli.plugin.registry import registry
+from depthcli.plugin.specs import ModelSpec
+
+TABLES = ("model_options", "data_options")
+RUN_OPTIONS = (
+    Option("data", None, "The dataset.", str),
+    Option("root", None, "The dataset's folder. [default: $DEPTHCLI_DATA/NAME, then ./data/NAME]", str),
+    Option("recipe", "default", "The named set of defaults to start from."),
+    Option("init", None, "Start from this model's weights.", str),
+    Option("seed", 0, "Seeds the weights, the order of frames and the augmentation.", minimum=0, maximum=2**32 - 1),
+    Option("save_every", 0, "Also save after this many steps, not only after each epoch.", minimum=0),
+    Option("precision", "auto", "auto is bfloat16 where it is faster.", choices=("auto", "float32", "bfloat16")),
+)
+
+
+@dataclass(frozen=True)
+class RunConfig:
+    model: str
+    data: str
+    root: str | None
+    recipe_name: str
+    init: str | None
+    seed: int
+    save_every: int
+    precision: str
+    recipe: Recipe
+    model_options: dict[str, Any]
+    data_options: dict[str, Any]
+
+    @property
+    def spec(self) -> ModelSpec:
+        return registry().models[self.model]
+
+    def settings(self) -> dict[str, Any]:
+        """What `make_config` takes to make this again."""
+        run = {o.name: self.recipe_name if o.name == "recipe" else getattr(self, o.name) for o in RUN_OPTIONS}
+        recipe = {option.name: getattr(self.recipe, option.name) for option in RECIPE_OPTIONS}
+        tables = {table: _without_none(getattr(self, table)) for table in TABLES}
+        return _without_none({"model": self.model} | run | recipe) | tables
+
+    def to_toml(self) -> str:
+        return tomli_w.dumps({"format": FORMAT_VERSION, **self.settings()})
+
+
+def _without_none(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def recipes_of(spec: ModelSpec) -> dict[str, Recipe]:
+    if spec.recipe is None:
+        raise UsageError(f"{spec.name} has nothing to train.")
+    return {"default": spec.recipe, **spec.other_recipes}
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    settings = {name.replace("-", "_"): value for name, value in read_toml(path).items()}
+    check_version(settings.pop("format", 1), path)
+    for table in TABLES:
+        if not isinstance(settings.get(table, {}), dict):
+            raise UsageError(f"{path}: {table} must be a [{table}] table.")
+        settings[table] = {name.replace("-", "_"): value for name, value in settings.get(table, {}).items()}
+    if isinstance(settings.get("root"), str):
+        settings["root"] = str(path.parent / Path(settings["root"]).expanduser())
+    return settings
+
+
+def overlay(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Later layers win. Naming one of `epochs` and `steps` lifts the other's limit."""
+    merged: dict[str, Any] = {table: {} for table in TABLES}
+    for layer in map(_without_none, layers):
+        if "data" in layer and layer["data"] != merged.get("data", layer["data"]):
+            merged |= {"root": None, "data_options": {}}
+        limits = {"epochs": 0, "steps": 0} if {"epochs", "steps"} & layer.keys() else {}
+        merged |= limits | layer | {table: merged[table] | dict(layer.get(table, {})) for table in TABLES}
+    return _without_none(merged)
+
+
+def make_config(settings: Mapping[str, Any]) -> RunConfig:
+    """Checks the settings, and fills in the rest from the model's recipe."""
+    if "model" not in settings:
+        raise UsageError("Name the model to train.")
+    spec, argument = registry().model_with_argument(str(settings["model"]))
+    recipes = recipes_of(spec)
+    if (name := str(settings.get("recipe", "default"))) not in recipes:
+        raise unknown_name(f"{spec.name} recipe", name, recipes)
+    defaults = {option.name: getattr(recipes[name], option.name) for option in RECIPE_OPTIONS}
+    merged = overlay(defaults | {"model_options": recipes[name].options}, settings, {"model_options": argument})
+    model_options, data_options = (merged.pop(table) for table in TABLES)
+    del merged["model"]
+
+    values = resolve(RUN_OPTIONS + RECIPE_OPTIONS, merged, "setting")
+    recipe = Recipe(**{option.name: values.pop(option.name) for option in RECIPE_OPTIONS})
+    if not values["data"]:
+        raise UsageError("Name the dataset with --data.")
+    if not (recipe.epochs or recipe.steps):
+        raise UsageError("Give a positive number of epochs or steps.")
+    checked = resolve(registry().datasets[values["data"]].options, data_options, f"option of {values['data']}")
+    values["root"] = values["root"] and str(Path(values["root"]).expanduser().resolve())
+    return RunConfig(
+        spec.name,
+        recipe_name=values.pop("recipe"),
+        recipe=recipe,
+        model_options=resolve(spec.options, model_options, f"option of {spec.name}"),
+        data_options={name: checked[name] for name in data_options},
+        **values,
+    )

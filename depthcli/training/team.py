@@ -1,0 +1,65 @@
+"""The processes that share a run: one alone, or those that torchrun started."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+import torch
+from torch import Tensor, distributed
+
+from depthcli.errors import UsageError
+from depthcli.ops.devices import pick_device
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Team:
+    device: torch.device
+    rank: int = 0
+    size: int = 1
+
+    @property
+    def leads(self) -> bool:
+        """The leader alone writes the run folder."""
+        return self.rank == 0
+
+    def share(self, items: list[T]) -> list[T]:
+        return items[self.rank :: self.size]
+
+    def add(self, values: Tensor) -> Tensor:
+        if self.size > 1:
+            distributed.all_reduce(values)
+        return values
+
+    def gather(self, value: T) -> list[T]:
+        values = [value] * self.size
+        if self.size > 1:
+            distributed.all_gather_object(values, value)
+        return values
+
+    def from_leader(self, value: T) -> T:
+        values = [value]
+        if self.size > 1:
+            distributed.broadcast_object_list(values)
+        return values[0]
+
+
+@contextmanager
+def join_team(device_name: str | None) -> Iterator[Team]:
+    device = pick_device(device_name)
+    if int(os.environ.get("WORLD_SIZE", "1")) == 1:
+        yield Team(device)
+        return
+    if device.type == "cuda":
+        device = pick_device(f"cuda:{os.environ['LOCAL_RANK']}")
+        torch.cuda.set_device(device)
+    elif device.type != "cpu":
+        raise UsageError(f"Several {device.type} devices cannot share a run. Use --device cpu or one device.")
+    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield Team(device, distributed.get_rank(), distributed.get_world_size())
+    finally:
+        distributed.destroy_process_group()

@@ -1,0 +1,39 @@
+"""Pairs a dataset's files by name, and notes those left over."""
+
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from depthcli import walk
+
+Files = dict[str, Path]
+
+
+def keyed(folder: Path, pattern: str, names: Iterable[str] | None = None) -> Files:
+    """The folder's files that match, in order, by the pattern's first group."""
+    if names is None:
+        names = next(walk(folder), (folder, [], []))[2]
+    matches = map(re.compile(pattern, re.IGNORECASE | re.DOTALL).fullmatch, names)
+    return {match[1]: folder / match[0] for match in matches if match}
+
+
+def paired(problems: list[str], **roles: Files) -> Iterator[tuple[Path, ...]]:
+    """The files, in the order of `roles`, of each key that all of them have."""
+    for key in {key: None for files in roles.values() for key in files}:
+        if missing := [role for role, files in roles.items() if key not in files]:
+            present = next(files[key] for files in roles.values() if key in files)
+            problems.append(f"{present}: it has no {' or '.join(missing)} file")
+        else:
+            yield tuple(files[key] for files in roles.values())
+
+
+def name_below(root: Path, picture: Path) -> str:
+    """A frame's name. String slicing, because Path.relative_to would dominate the time to index."""
+    below = picture.name if picture == root else str(picture).removeprefix(str(root))
+    return below.removesuffix(picture.suffix).replace("\\", "/").lstrip("/")
+
+
+def find_files(root: Path, pattern: str) -> list[Path]:
+    """Anywhere under the root, which may be such a file itself."""
+    folders = [(root.parent, [], [root.name])] if root.is_file() else walk(root)
+    return [path for folder, _, names in folders for path in keyed(folder, f"({pattern})", names).values()]

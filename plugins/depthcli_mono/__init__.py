@@ -1,0 +1,62 @@
+"""Models for depth from one picture."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from depthcli import ModelSpec, Option, Recipe, hookimpl
+
+DINO_QUICK = Recipe(
+    epochs=40, steps=4000, batch_size=8, optimizer="muon", lr=3e-3, weight_decay=0.3, cooldown=0.8,
+    normal_weight=1.0, size=(336, 252), target_size=(192, 144), zoom=2.2, zoom_share=0.5, rotation=10,
+    views=6, validate_every=20, options={"tune": False},
+)  # fmt: skip
+DINO_FULL = replace(
+    DINO_QUICK, epochs=24, steps=0, views=0, validate_every=6, options={"tune": True, "adapted_layers": 8}
+)
+DINO = ModelSpec(
+    "dino",
+    "DINOv2 under a light decoder: metric depth for rooms, following the focal length.",
+    "depthcli_mono.dino.network:Dino",
+    options=(
+        Option("encoder", "facebook/dinov2-small", "A DINOv2 or ResNet on the hub, or its folder.", at_prediction=True),
+        Option("adapted_layers", 0, "How many of DINOv2's last layers get low-rank adapters.", minimum=0),
+        Option("tune", False, "Train the adapters too, which is several times slower."),
+    ),
+    recipe=DINO_QUICK,
+    other_recipes={"full": DINO_FULL},
+    weights=Path(__file__).parent / "dino" / "nyu.safetensors",
+    licence="Apache-2.0; trained on NYU Depth v2",
+    default=True,
+)
+
+EIGEN_JOINT = Recipe(lr=3e-4, size=(304, 228), target_size=(74, 55), zoom=1.5, zoom_share=0.5, rotation=5)
+EIGEN_PAPER = replace(
+    EIGEN_JOINT, batch_size=32, optimizer="sgd", lr=1e-3, weight_decay=1e-4, warmup=0, cooldown=0, normal_weight=0,
+    zoom_share=1, options={"stages": "coarse-then-fine", "loss": "scale-invariant", "rates": "paper"},
+)  # fmt: skip
+EIGEN = ModelSpec(
+    "eigen",
+    "The coarse and fine network of Eigen, Puhrsch and Fergus (2014).",
+    "depthcli_mono.eigen:Eigen",
+    options=(
+        Option("stages", "joint", "Train both stacks at once, or as the paper does.", choices=("joint", "coarse-then-fine")),
+        Option("loss", "absolute", "The depth term.", choices=("absolute", "scale-invariant")),
+        Option("rates", "equal", "One learning rate, or the paper's for each layer.", choices=("equal", "paper")),
+    ),
+    recipe=EIGEN_JOINT,
+    other_recipes={"paper": EIGEN_PAPER},
+)
+
+SIMPLE = ModelSpec(
+    "simple",
+    "A three-layer encoder and decoder of 11,937 parameters.",
+    "depthcli_mono.simple:Simple",
+    recipe=Recipe(lr=3e-3, target_size=(160, 120)),
+)
+
+
+@hookimpl
+def register_models(register: Callable[[ModelSpec], None]) -> None:
+    for spec in (DINO, EIGEN, SIMPLE):
+        register(spec)

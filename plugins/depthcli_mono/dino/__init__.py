@@ -1,0 +1,1 @@
+"""The `dino` model: a pretrained encoder, and a decoder that is trained."""

@@ -1,0 +1,75 @@
+"""Metric depth from a pretrained encoder."""
+
+import json
+from collections.abc import Iterable
+from typing import Self
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from depthcli import DepthcliError, Network, Output, Recipe, Truth, UsageError, Views, fetch, reading
+from depthcli_mono.dino.decoder import Decoder
+from depthcli_mono.dino.resnet import ResNet
+from depthcli_mono.dino.vit import PATCH, VisionTransformer
+from depthcli_mono.losses import log_errors, normal_term
+
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+SCALE_WEIGHT, SHAPE_WEIGHT = 0.35, 1.5
+ADAPTER_RATE = 0.5
+
+
+def _load_encoder(source: str, adapted_layers: int, tune: bool) -> VisionTransformer | ResNet:
+    config_file, weights_file = fetch(source, "config.json"), fetch(source, "model.safetensors")
+    with reading(source, "an encoder"):
+        config = json.loads(config_file.read_bytes())
+        family = config.get("model_type")
+        if tune and not adapted_layers:
+            raise UsageError("--tune needs --adapted-layers.")
+        if family == "dinov2" and config["patch_size"] == PATCH:
+            return VisionTransformer(config, load_file(weights_file), adapted_layers, tune)
+        if family == "resnet" and adapted_layers:
+            raise UsageError("Only DINOv2 encoders take adapters.")
+        if family == "resnet":
+            return ResNet(weights_file.parent)
+    raise DepthcliError(f"{source}: the encoder must be a DINOv2 or a ResNet, not {family!r}")
+
+
+class Dino(Network):
+    size_multiple = PATCH
+    bfloat16_safe = True
+    snap_edges = True
+    fetched = ("encoder.model",)
+
+    def __init__(self, encoder: str, adapted_layers: int, tune: bool) -> None:
+        super().__init__()
+        self.encoder = _load_encoder(encoder, adapted_layers, tune)
+        self.decoder = Decoder(self.encoder.channels)
+        self.familiar_above = self.encoder.familiar_above
+        self.statistics: Tensor
+        self.register_buffer("statistics", torch.tensor([IMAGENET_MEAN, IMAGENET_STD])[..., None, None], persistent=False)
+
+    def place(self, device: torch.device, dtype: torch.dtype) -> Self:
+        self.encoder.cast(dtype)
+        return super().place(device, dtype)
+
+    def encode(self, views: Views) -> Tensor:
+        if views.image.shape[2] % PATCH or views.image.shape[3] % PATCH:
+            raise UsageError(f"Both sides of dino's size must be multiples of {PATCH}.")
+        return self.encoder.begin((views.image - self.statistics[0]) / self.statistics[1])
+
+    def forward(self, views: Views) -> Output:
+        assert views.features is not None
+        tokens, descriptor = self.encoder.finish(views.features)
+        grid = views.image.shape[2] // PATCH, views.image.shape[3] // PATCH
+        log_depth = self.decoder(tokens, 4 * views.image - 2, grid)
+        return Output(log_depth.clamp(-7, 7).exp() * views.zoom, descriptor=descriptor)
+
+    def loss(self, output: Output, truth: Truth, recipe: Recipe) -> dict[str, Tensor]:
+        """Absolute log error, most of it after removing each picture's mean: shape is what generalises."""
+        errors, means, known = log_errors(output.values, truth.values)
+        total = SCALE_WEIGHT * errors.abs().sum() + SHAPE_WEIGHT * (errors - means * known).abs().sum()
+        return {"depth": total / known.sum().clamp(min=1), "normal": normal_term(output, truth, recipe)}
+
+    def rate_groups(self) -> Iterable[tuple[Iterable[nn.Parameter], float]]:
+        return [(self.decoder.parameters(), 1), (self.encoder.parameters(), ADAPTER_RATE)]

@@ -1,0 +1,38 @@
+"""A frozen ResNet in the place of DINOv2."""
+
+from pathlib import Path
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import interpolate, layer_norm
+
+from depthcli import require
+from depthcli_mono.dino.vit import PATCH
+
+
+class ResNet(nn.Module):
+    familiar_above = 0.26
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        transformers = require("transformers", "hub")
+        transformers.logging.set_verbosity_error()
+        self.model = transformers.ResNetModel.from_pretrained(folder, use_safetensors=True).requires_grad_(False)
+        self.widths = list(self.model.config.hidden_sizes[1:])
+        self.channels, self.dtype = sum(self.widths), torch.float32
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(False)  # its batch statistics are frozen too
+
+    def cast(self, dtype: torch.dtype) -> None:
+        self.dtype = dtype
+
+    def begin(self, image: Tensor) -> Tensor:
+        grid = image.shape[2] // PATCH, image.shape[3] // PATCH
+        stages = self.model(image, output_hidden_states=True).hidden_states[2:]
+        tokens = (interpolate(stage.float(), grid, mode="bilinear").flatten(2).mT for stage in stages)
+        return torch.cat([layer_norm(stage, stage.shape[-1:]) for stage in tokens], dim=2).to(self.dtype)
+
+    def finish(self, begun: Tensor) -> tuple[Tensor, Tensor]:
+        return begun, begun[..., -self.widths[-1] :].mean(dim=1)

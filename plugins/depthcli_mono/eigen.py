@@ -1,0 +1,91 @@
+"""Eigen, Puhrsch and Fergus, "Depth Map Prediction from a Single Image using a Multi-Scale Deep
+Network" (2014), with the pooling and padding of the authors' release."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import interpolate
+
+from depthcli import Network, Output, Recipe, Truth, Views
+from depthcli_mono.losses import log_errors, normal_term
+
+INPUT, OUTPUT = (228, 304), (55, 74)
+MEAN_LOG_DEPTH = 0.8247
+COARSE_SHARE = 2 / 3.5
+"""The paper trains the coarse stack on 2M samples, then the fine one on 1.5M."""
+
+
+def _pooled() -> list[nn.Module]:
+    return [nn.MaxPool2d(3, 2), nn.ReLU(inplace=True)]
+
+
+class Eigen(Network):
+    bfloat16_safe = True
+
+    def __init__(self, stages: str, loss: str, rates: str) -> None:
+        super().__init__()
+        self.staged, self.scale_invariant, self.paper_rates = stages != "joint", loss != "absolute", rates == "paper"
+        self.coarse_convolutions = nn.Sequential(
+            nn.Conv2d(3, 96, 11, stride=4, padding=2), *_pooled(),
+            nn.Conv2d(96, 256, 5, padding=2), *_pooled(),
+            nn.Conv2d(256, 384, 3, padding=1), nn.ReLU(inplace=True),
+            nn.Conv2d(384, 384, 3, padding=1), nn.ReLU(inplace=True),
+            nn.Conv2d(384, 256, 3, padding=1), *_pooled(),
+        )  # fmt: skip
+        self.coarse_dense = nn.Sequential(
+            nn.Flatten(), nn.Linear(256 * 6 * 8, 4096), nn.ReLU(), nn.Dropout(0.5), nn.Linear(4096, 55 * 74)
+        )
+        self.fine1 = nn.Sequential(nn.Conv2d(3, 63, 9, stride=2, padding=1), *_pooled())
+        self.fine3 = nn.Sequential(nn.Conv2d(64, 64, 5, padding=2, padding_mode="replicate"), nn.ReLU(inplace=True))
+        self.fine4 = nn.Conv2d(64, 1, 5, padding=2, padding_mode="replicate")
+        self.coarse_only: Tensor
+        self.register_buffer("coarse_only", torch.tensor(False))
+        self.uses_fine, self.trains_coarse = True, True
+        self.register_load_state_dict_post_hook(lambda *_: setattr(self, "uses_fine", not self.coarse_only))
+        self._initialise()
+
+    @torch.no_grad()
+    def _initialise(self) -> None:
+        """Starts from a flat map that the fine stack passes on, blurred, so both stacks learn at once."""
+        for layer in self.modules():
+            if isinstance(layer, nn.Conv2d):
+                nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+                nn.init.zeros_(layer.bias)  # type: ignore[arg-type]
+        for parameter in self.coarse_dense[-1].parameters():
+            parameter.zero_()
+        mixer = self.fine3.get_parameter("0.weight")
+        mixer[:2], self.fine4.weight[:] = 0, 0
+        for channel, sign in enumerate((1, -1)):  # relu(x) - relu(-x) is x
+            mixer[channel, 0, 2, 2] = sign
+            self.fine4.weight[0, channel, 1:4, 1:4] = sign / 9
+        self.fine3.get_parameter("0.bias")[0] = 1e-2  # a ReLU at exactly zero passes no gradient
+
+    def begin_step(self, progress: float) -> None:
+        self.uses_fine = not self.staged or progress >= COARSE_SHARE
+        self.trains_coarse = not self.staged or not self.uses_fine
+        self.coarse_only.fill_(not self.uses_fine)
+        self.coarse_dense.train(self.trains_coarse)
+
+    def forward(self, views: Views) -> Tensor:
+        image = views.image if views.image.shape[-2:] == INPUT else interpolate(views.image, INPUT, mode="bilinear")
+        image = (image - 0.43) / 0.3
+        with torch.set_grad_enabled(self.trains_coarse and torch.is_grad_enabled()):
+            log_depth = self.coarse_dense(self.coarse_convolutions(image)).view(-1, 1, *OUTPUT)
+        if self.uses_fine:
+            joined = torch.cat([log_depth, self.fine1(image)], dim=1).contiguous(memory_format=torch.channels_last)
+            hidden = self.fine3(joined)
+            with torch.autocast(image.device.type, enabled=False):
+                log_depth = self.fine4(hidden.float())
+        return (log_depth.float() + MEAN_LOG_DEPTH).clamp(-7, 7).exp() * views.zoom
+
+    def loss(self, output: Output, truth: Truth, recipe: Recipe) -> dict[str, Tensor]:
+        if not self.scale_invariant:
+            return super().loss(output, truth, recipe)
+        errors, means, known = log_errors(output.values, truth.values)
+        depth = (errors.square() - 0.5 * means.square() * known).sum() / known.sum().clamp(min=1)
+        return {"depth": depth, "normal": normal_term(output, truth, recipe)}
+
+    def rate_groups(self) -> Iterable[tuple[Iterable[nn.Parameter], float]]:
+        parts = {self.coarse_convolutions: 1, self.coarse_dense: 100, self.fine1: 1, self.fine3: 10, self.fine4: 1}
+        return [(part.parameters(), multiple if self.paper_rates else 1) for part, multiple in parts.items()]
