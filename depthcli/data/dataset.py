@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from depthcli.errors import DepthcliError
-from depthcli.geometry.arrays import Array, Size, zero_unknown
+from depthcli.geometry.arrays import Array, Size, size_of, zero_unknown
 from depthcli.geometry.camera import Camera
 from depthcli.io.calibration import Calibration
-from depthcli.io.images import Picture, as_picture
+from depthcli.io.images import Picture, as_picture, read_size
 from depthcli.io.maps import read_map
 
 Source = Path | Callable[[], Array]
@@ -69,10 +69,30 @@ class Frame:
         return None if self.right_target is None else self._map(self.right_target)
 
     def read_camera(self, size: Size) -> Camera | None:
-        if isinstance(self.camera, Calibration):
-            return self.camera.camera(size)
+        if isinstance(self.camera, Calibration):  # which is in pixels of the picture
+            picture = read_size(self.image) if isinstance(self.image, Path) else size_of(self.read_image())
+            try:
+                return self.camera.camera(picture).resized(size)
+            except DepthcliError as error:
+                raise DepthcliError(f"{self.name}: {error}") from None
         camera = self.camera() if callable(self.camera) else self.camera
         return camera and camera.resized(size)
+
+    @property
+    def label(self) -> str:
+        """For messages about the ground truth."""
+        return str(self.target) if isinstance(self.target, Path) else self.name
+
+    def check_shapes(self, image: Array, right: Array | None, target: Array) -> None:
+        """The target may be smaller or larger than the picture, but must show the same view."""
+        (width, height), (target_width, target_height) = size_of(image), size_of(target)
+        if right is not None and right.shape != image.shape:
+            raise DepthcliError(f"{self.name}: the left and right pictures differ in size")
+        if abs(width * target_height / (height * target_width) - 1) > 0.03:
+            raise DepthcliError(
+                f"{self.label}: it is {target_width}×{target_height}, which is not the shape of its {width}×{height} "
+                "picture. Was one of them cropped or turned?"
+            )
 
     def paths(self) -> list[Path]:
         sources = (self.image, self.target, self.right, self.right_target, *self.files)
@@ -110,9 +130,14 @@ class Dataset:
     """What was passed over and why, each naming its file."""
     training_crop: Crop | None = None
     """Depth outside it is not trusted for training."""
+    frames_before_stride: int | None = None
+    scale_is_known: bool = True
+    """False where the user gives the unit, so that `data info` checks it."""
+
+    # depthcli sets the rest.
     name: str = ""
     version: str = ""
-    """Set by depthcli: the plugin's version and options, which key the training cache."""
+    """The plugin's version and options, which key the training cache."""
     has_official_splits: bool = True
 
     @property

@@ -44,7 +44,7 @@ class FrameStore:
     Without room on the disk, or with an unwritable cache folder, frames are decoded on each read.
     """
 
-    def __init__(self, dataset: Dataset, frames: list[Frame], recipe: Recipe, progress: Progress = SILENT) -> None:
+    def __init__(self, dataset: Dataset, frames: list[Frame], recipe: Recipe, progress: Progress = SILENT, cached: bool = True) -> None:
         self.dataset = dataset
         self.image_size, self.target_size = self._sizes(frames, recipe)
         image, target = self.image_size[::-1], self.target_size[::-1]
@@ -59,7 +59,7 @@ class FrameStore:
         self.file: BinaryIO | None = None
         self.fingerprint = self._fingerprint(frames)
         try:
-            skipped = self._open_cache(frames, progress)
+            skipped = self._open_cache(frames, progress) if cached else self._scan(frames, None, progress)
         except OSError as error:
             log.warning("Decoding frames as they are needed, without the cache: %s.", error.strerror or error)
             skipped = self._scan(frames, None, progress)
@@ -98,7 +98,9 @@ class FrameStore:
         camera = frame.read_camera(size) or picture.camera(USUAL_FOV)
         record["camera"] = *camera.values, *size
         record["image"] = resize_image(image, self.image_size)
-        if (right := frame.read_right()) is not None:
+        right = frame.read_right()
+        frame.check_shapes(image, right, target)
+        if right is not None:
             record["right"] = resize_image(right, self.image_size)
             stretch = self.target_size[0] / target.shape[1]
             record["target"] = resize_nearest(target, self.target_size) * stretch
@@ -107,13 +109,13 @@ class FrameStore:
         else:
             trusted = np.zeros_like(target)
             crop = crop_slices(self.dataset.training_crop, size_of(target))
-            trusted[crop] = target[crop]
+            trusted[crop] = target[crop] * (target[crop] <= self.dataset.protocol.farthest)
             normals = frame.normals() if frame.normals else estimate_normals(trusted, camera)
             normals = resize_nearest(normals, self.target_size)
             record["normals"] = np.where(np.isfinite(normals).all(axis=-1, keepdims=True), normals, 0)
             record["target"] = resize_nearest(trusted, self.target_size)
         if not record["target"].any():
-            raise DepthcliError(f"{frame.name}: it has no known {'disparity' if frame.right else 'depth'}")
+            raise DepthcliError(f"{frame.label}: it has no known {'disparity' if frame.right else 'depth'}")
         return record
 
     def _scan(self, frames: list[Frame], sink: BinaryIO | None, progress: Progress) -> dict[str, str]:

@@ -56,7 +56,7 @@ def score_frame(frame: Frame, pred: Array, kind: str, alignment: str, protocol: 
 
 
 def _score_disparity(score: FrameScore, pred: Array, truth: Array, visible: Array | None, protocol: Protocol) -> None:
-    known = truth > 0
+    known = protocol.in_range(truth)
     regions = {"": known} if visible is None else {"": known, "_noc": known & visible}
     for suffix, scored in regions.items():
         if count := int(np.count_nonzero(scored)):

@@ -81,9 +81,11 @@ def read_pixels(path: Path) -> Array:
 
 
 def read_size(path: Path) -> Size:
-    """The stored width and height, from the header alone."""
+    """The upright width and height, from the header alone."""
     with open_image(path, path) as image:
-        return image.size
+        # The base class's method, because PNG's own decodes the whole picture in search of a late tag.
+        turned = Image.Image.getexif(image).get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        return image.size[::-1] if turned and image.format != "TIFF" else image.size
 
 
 def as_picture(source: Any) -> Picture:

@@ -1,0 +1,1 @@
+"""A user's own data, paired by name in sibling folders or by a CSV list."""

@@ -1,0 +1,84 @@
+"""The scale and the camera, from the small files that lie beside the data."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from depthcli import Calibration, DepthcliError, Option, calibration_from_keys, read_calibration, read_stored, read_text, read_toml, reading
+from depthcli_datasets.pairing import keyed
+
+NUMBERS = {name: Option(name, None, "", float, minimum=1e-9) for name in ("scale", "fov", "max_depth")}
+ALIASES = {"depth_scale": "scale", "disparity_scale": "scale"}
+CAMERA_KEYS = {"fx", "fy", "cx", "cy", "width", "height", "intrinsics", "k", "camera_matrix", "baseline", "doffs"}
+CAMERA_FILES = r"((?:camera[-_]?)?intrinsics?|camera|calib(?:ration)?|k)\.(?:txt|json|csv)"
+LARGEST_MEDIAN_METRES = 200
+ULTRALYTICS_SCALE = 1000
+
+
+def _flat(table: dict[str, Any]) -> dict[str, Any]:
+    """A [camera] heading changes nothing."""
+    flat: dict[str, Any] = {}
+    for key, value in table.items():
+        name = key.lower().replace("-", "_").replace(" ", "_")
+        flat |= _flat(value) if isinstance(value, dict) else {ALIASES.get(name, name): value}
+    return flat
+
+
+def read_settings(folder: Path) -> dict[str, Any]:
+    """Any of scale, fov, max_depth and camera."""
+    settings: dict[str, Any] = {}
+    for path in keyed(folder, r"(.+)\.ya?ml").values():
+        with reading(path, "YAML"):
+            keys = yaml.safe_load(read_text(path))
+            if isinstance(keys, dict) and keys.keys() & {"depth_scale", "train", "val"}:  # Ultralytics'
+                settings["scale"] = float(keys.get("depth_scale", ULTRALYTICS_SCALE))
+    tomls = [path for name, path in keyed(folder, r"(.+)\.toml").items() if name != "pyproject"]
+    cameras = list(keyed(folder, f"({CAMERA_FILES})").values())
+    for found in (tomls, cameras):
+        if len(found) > 1:
+            raise DepthcliError(f"{found[0]} and {found[1].name} could both describe the data. Remove one.")
+    if cameras:
+        settings["camera"] = read_calibration(cameras[0])
+    return settings | (_read_toml(tomls[0]) if tomls else {})
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    keys = _flat(read_toml(path))
+    if unknown := keys.keys() - NUMBERS.keys() - CAMERA_KEYS - {"name", "description"}:
+        known = "scale, fx, fy, cx, cy, width, height, intrinsics, fov and max_depth"
+        raise DepthcliError(f"{path}: there is no setting called {min(unknown)!r}. There are {known}.")
+    try:
+        settings = {name: option.convert(keys[name]) for name, option in NUMBERS.items() if name in keys}
+    except DepthcliError as error:
+        raise DepthcliError(f"{path}: {error}") from None
+    if keys.keys() & CAMERA_KEYS - {"width", "height", "baseline", "doffs"}:
+        with reading(path, "a camera"):
+            camera: Calibration = calibration_from_keys(keys)
+        settings["camera"] = camera
+    return settings
+
+
+def check_scale(targets: list[Path], scale: float | None, stereo: bool) -> float:
+    """Looks at one file of each type, and stops where its unit would be a guess."""
+    samples = {}
+    for path in targets:
+        if path.suffix not in samples:
+            with suppress(DepthcliError):  # it is named when it is read
+                samples[path.suffix] = path, read_stored(path)
+    if not samples:
+        read_stored(targets[0])  # says why none can be read
+    whole = [path for path, values in samples.values() if values.dtype.kind != "f"]
+    floats = {path: values[np.isfinite(values) & (values > 0)] for path, values in samples.values() if path not in whole}
+    example = "256 for KITTI's" if stereo else "1000 for millimetres, 5000 for TUM's, 256 for KITTI's"
+    advice = f"Give the stored units per {'pixel' if stereo else 'metre'} with --scale, or as `scale` in a dataset.toml: {example}."
+    if whole and scale is None:
+        raise DepthcliError(f"{whole[0]}: it holds whole numbers, in a unit that the file does not say. {advice}")
+    if whole and floats and scale != 1:
+        raise DepthcliError(f"{whole[0]} holds whole numbers and {next(iter(floats))} floats. One scale cannot be right for both.")
+    for path, values in floats.items():
+        if scale is None and not stereo and values.size and np.median(values) > LARGEST_MEDIAN_METRES:
+            raise DepthcliError(f"{path}: its median is {np.median(values):.0f}, which is unlikely to be metres. {advice}")
+    return scale or 1

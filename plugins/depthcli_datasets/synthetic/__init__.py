@@ -1,0 +1,1 @@
+"""Rooms that are rendered from a seed."""
