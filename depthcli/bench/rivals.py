@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 
-def _rays(depth: Tensor, intrinsics: Tensor) -> Tensor:
+def pixel_rays(depth: Tensor, intrinsics: Tensor) -> Tensor:
     _, height, width = depth.shape
     like = {"dtype": intrinsics.dtype, "device": depth.device}
     v, u = torch.meshgrid(torch.arange(height).to(**like), torch.arange(width).to(**like), indexing="ij")  # type: ignore[call-overload]
@@ -23,7 +23,7 @@ def textbook_normals(depth: Tensor, rays: Tensor) -> Tensor:
 def textbook_terms(
     pred: Tensor, target: Tensor, normals: Tensor, intrinsics: Tensor, oriented: bool = True
 ) -> tuple[Tensor, Tensor]:
-    rays = _rays(pred, intrinsics)
+    rays = pixel_rays(pred, intrinsics)
     known = target.isfinite() & (target > 0)
     depth_loss = torch.where(known, pred - target, 0).abs().sum() / known.sum().clamp(min=1)
 

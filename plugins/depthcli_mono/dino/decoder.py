@@ -1,12 +1,20 @@
-"""From an encoder's grid of features to log depth at eight times the grid's size."""
+"""From an encoder's grid of features to log depth at eight times the grid's size.
+
+The decoder predicts a small tilted patch for each cell, and for each pixel which of the nine
+nearest patches it belongs to. Patches that agree give a flat wall whatever the picture's texture,
+and a change of patch gives a sharp edge.
+"""
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import gelu, interpolate, pixel_shuffle
+from torch.nn.functional import gelu, interpolate, pad, pixel_shuffle, pixel_unshuffle
 
 WIDTH = 128
+CELL = 4
+"""Output pixels along a patch's side. There are 2×2 patches to a token."""
 MEAN_LOG_DEPTH = 0.9
-DAMPING = 0.25
+LEVEL_GAIN, DETAIL_GAIN, TILT_GAIN = 0.25, 0.05, 0.02
+NEIGHBOURS = [(row, column) for row in (-1, 0, 1) for column in (-1, 0, 1)]
 
 
 def _zeroed(layer: nn.Conv2d) -> nn.Conv2d:
@@ -15,8 +23,32 @@ def _zeroed(layer: nn.Conv2d) -> nn.Conv2d:
     return layer
 
 
+def _centres(count: int, device: torch.device) -> Tensor:
+    """Of `count` cells that span -1 to 1."""
+    return (2 * torch.arange(count, device=device) + 1) / count - 1
+
+
+def _around(maps: Tensor, outside: float = 0) -> Tensor:
+    """From (B, 1, h, w) to each cell's nine neighbours, (B, 9, 1, h, w)."""
+    height, width = maps.shape[-2:]
+    padded = pad(maps.contiguous(), (1, 1, 1, 1), value=outside)
+    return torch.stack([padded.narrow(2, 1 + row, height).narrow(3, 1 + column, width) for row, column in NEIGHBOURS], 1)
+
+
+def blend_patches(level: Tensor, tilt_x: Tensor, tilt_y: Tensor, votes: Tensor) -> Tensor:
+    """Patches are (B, 1, h, w); votes are (B, 9, CELL·h, CELL·w) logits."""
+    within = _centres(CELL, level.device) / 2
+    offsets = torch.tensor(NEIGHBOURS, device=level.device)
+    down = (within.repeat_interleave(CELL) - offsets[:, :1])[..., None, None]
+    across = (within.repeat(CELL) - offsets[:, 1:])[..., None, None]
+    candidates = torch.addcmul(torch.addcmul(_around(level), _around(tilt_x), across), _around(tilt_y), down)
+    prior = _around(torch.zeros_like(level[:1]), outside=-1e4) - (across.square() + down.square())
+    weights = (pixel_unshuffle(votes, CELL).unflatten(1, (9, CELL * CELL)) + prior).softmax(1)
+    return pixel_shuffle((weights * candidates).sum(1), CELL)
+
+
 class Block(nn.Module):
-    """Mixes each cell with its neighbours, and with the mean of the picture, which decides the scale."""
+    """Mixes each token with its neighbours, and with the mean of the picture, which decides the scale."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -24,9 +56,9 @@ class Block(nn.Module):
         self.nearby, self.out = nn.Conv2d(WIDTH, WIDTH, 3, padding=1), _zeroed(nn.Conv2d(WIDTH, WIDTH, 1))
 
     def forward(self, x: Tensor) -> Tensor:
-        cells = self.norm(x.permute(0, 2, 3, 1))
-        cells = cells + self.overall(cells.mean((1, 2), keepdim=True))
-        return x + self.out(gelu(self.nearby(cells.permute(0, 3, 1, 2))))
+        tokens = self.norm(x.permute(0, 2, 3, 1))
+        tokens = tokens + self.overall(tokens.mean((1, 2), keepdim=True))
+        return x + self.out(gelu(self.nearby(tokens.permute(0, 3, 1, 2))))
 
 
 class Decoder(nn.Module):
@@ -34,26 +66,27 @@ class Decoder(nn.Module):
         super().__init__()
         self.project, self.place = nn.Linear(channels, WIDTH), nn.Linear(2, WIDTH)
         self.blocks = nn.Sequential(Block(), Block(), Block())
-        self.coarse = _zeroed(nn.Conv2d(WIDTH, 1, 1))
-        # Detail, at twice and four times the grid, from the features and from the picture itself.
-        self.split = nn.Conv2d(WIDTH, 4 * 48, 1)
-        self.picture = nn.Conv2d(3, 24, 4, stride=2, padding=1, padding_mode="replicate")
-        self.middle = nn.Conv2d(48, 32, 3, padding=1)
-        self.edges = nn.Conv2d(24, 32, 3, padding=1)
-        self.fine = nn.Conv2d(32, 32, 3, padding=1)
-        self.detail = _zeroed(nn.Conv2d(32, 4, 3, padding=1))
+        self.level = _zeroed(nn.Conv2d(WIDTH, 1, 1))
+        self.picture = nn.Sequential(
+            nn.Conv2d(3, 16, 4, stride=2, padding=1), nn.GELU(), nn.Conv2d(16, 32, 3, padding=1), nn.GELU()
+        )
+        self.split, self.shrink = nn.Conv2d(WIDTH, 4 * 64, 1), nn.Conv2d(32, 64, 2, stride=2)
+        self.cells = nn.Conv2d(64, 64, 3, padding=1)
+        self.patches = _zeroed(nn.Conv2d(64, 3, 1))
+        self.context, self.pixels = nn.Conv2d(64, 32, 1), nn.Conv2d(32, 32, 3, padding=1)
+        self.votes = _zeroed(nn.Conv2d(32, 9, 1))
 
     def forward(self, tokens: Tensor, image: Tensor, grid: tuple[int, int]) -> Tensor:
-        rows, columns = grid
-        v, u = ((2 * torch.arange(side, device=image.device) + 1) / side - 1 for side in grid)
-        places = torch.stack(torch.meshgrid(v, u, indexing="ij"), dim=-1)
-        x = self.blocks((self.project(tokens).unflatten(1, grid) + self.place(places)).permute(0, 3, 1, 2))
+        def times(factor: int, maps: Tensor) -> Tensor:
+            return interpolate(maps, (factor * grid[0], factor * grid[1]), mode="bilinear")
 
-        size = 8 * rows, 8 * columns
-        picture = self.edges(gelu(self.picture(interpolate(image, size, mode="bilinear"))))
-        middle = self.middle(gelu(pixel_shuffle(self.split(x), 2)))
-        fine = interpolate(middle, (4 * rows, 4 * columns), mode="bilinear") + picture
-        fine = gelu(fine + self.fine(gelu(fine)))
+        places = torch.stack(torch.meshgrid(*(_centres(side, image.device) for side in grid), indexing="ij"), dim=-1)
+        x = self.blocks((self.project(tokens).unflatten(1, grid) + self.place(places)).permute(0, 3, 1, 2))
+        picture = self.picture(times(8, image))
+        cells = pixel_shuffle(self.split(x), 2) + self.shrink(picture)
+        cells = cells + self.cells(gelu(cells))
+        votes = self.votes(gelu(self.pixels(gelu(times(4, self.context(cells)) + picture))))
         with torch.autocast(image.device.type, enabled=False):
-            coarse = interpolate(self.coarse(x.float()), size, mode="bilinear")
-            return DAMPING * (coarse + DAMPING * pixel_shuffle(self.detail(fine.float()), 2)) + MEAN_LOG_DEPTH
+            detail, tilt_x, tilt_y = self.patches(cells.float()).split(1, dim=1)
+            level = MEAN_LOG_DEPTH + LEVEL_GAIN * times(2, self.level(x.float())) + DETAIL_GAIN * detail
+            return blend_patches(level, TILT_GAIN * tilt_x, TILT_GAIN * tilt_y, times(8, votes.float().contiguous()))

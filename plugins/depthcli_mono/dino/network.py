@@ -38,7 +38,7 @@ def _load_encoder(source: str, adapted_layers: int, tune: bool) -> VisionTransfo
 class Dino(Network):
     size_multiple = PATCH
     bfloat16_safe = True
-    snap_edges = True
+    snap_edges = False
     fetched = ("encoder.model",)
 
     def __init__(self, encoder: str, adapted_layers: int, tune: bool) -> None:

@@ -1,0 +1,38 @@
+PYTHON ?= python3
+# Set TORCH to pin a build, as in `make test TORCH=torch==2.13.0`.
+TORCH ?= torch>=2.11
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+
+.PHONY: setup demo test lint gpu-check
+setup: $(INSTALLED)
+
+# torch goes in first, so that the build finds its headers and does not fetch a second copy.
+$(INSTALLED): pyproject.toml setup.py $(wildcard csrc/*.* csrc/*/*.*)
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet "$(TORCH)"
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@
+
+demo: setup
+	$(BIN)/depthcli doctor
+	$(BIN)/depthcli train eigen --data synthetic --epochs 4 --out demo/run --resume
+	$(BIN)/depthcli eval demo/run --data synthetic
+	$(BIN)/depthcli predict docs/room.jpg --model demo/run --format png16,npy,preview,normals,html --out demo
+
+test: setup
+	$(BIN)/pytest
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Needs no network: it builds against the torch, and runs on the packages, that $(PYTHON) already has.
+gpu-check:
+	$(PYTHON) -c "import torch; assert torch.cuda.is_available(), 'torch sees no GPU'"
+	$(PYTHON) -m pip install --no-index --no-deps --no-build-isolation --upgrade --target build/gpu .
+	cd build/gpu && $(PYTHON) -m pytest -m gpu ../../tests/ops
+	cd build/gpu && $(PYTHON) -m depthcli bench-kernel --device cuda
