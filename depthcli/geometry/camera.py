@@ -81,6 +81,8 @@ class Camera:
         picture = f"a {self.width}×{self.height} picture"
         if not all(map(math.isfinite, self.values)) or min(self.fx, self.fy) <= 0:
             raise DepthcliError(f"Intrinsics must be finite, with positive focal lengths, not {self.values}.")
+        if not 0.25 < self.fx / self.fy < 4:
+            raise DepthcliError(f"No camera has fx {self.fx:g} with fy {self.fy:g}. Use points for decimals.")
         if self.fov > WIDEST_FOV:
             raise DepthcliError(
                 f"A focal length of {self.fx:g} gives {picture} a {self.fov:.0f}° view. It is expected in "

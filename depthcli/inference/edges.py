@@ -13,7 +13,7 @@ from depthcli.geometry.arrays import Array, size_of
 from depthcli.geometry.resize import resize_image
 from depthcli.plugin.network import resize_maps
 
-REACH = 2
+REACH = 3
 """How far a ramp extends to each side, in pixels of the small map."""
 SMALLEST_JUMP = 0.06
 PLACE_WEIGHT, COLOUR_WEIGHT = 3.0, 2.0

@@ -1,9 +1,11 @@
 """Cameras as people type them, and as datasets' calibration files hold them."""
 
 import json
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ from depthcli.geometry.camera import Camera
 from depthcli.io.files import read_text, read_toml, reading
 
 EXPECTED = "fx,fy,cx,cy in pixels, one focal length, or a 3×3, 3×4 or 4×4 matrix"
+TOKEN = re.compile(r"[a-z]\w*|[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?", re.ASCII)
 KITTI_PAIRS = (("p_rect_02", "p_rect_03"), ("p2", "p3"))
 
 
@@ -48,7 +51,7 @@ def as_calibration(source: Any) -> Calibration:
         return source
     if isinstance(source, Camera):
         return Calibration(source.fx, source.fy, (source.cx, source.cy), source.size)
-    if isinstance(source, Path) or (isinstance(source, str) and Path(source).is_file()):
+    if isinstance(source, Path) or (isinstance(source, str) and os.path.isfile(source)):  # noqa: PTH113
         return read_calibration(Path(source))
     try:
         return _from_numbers(_numbers(source))
@@ -64,12 +67,27 @@ def read_calibration(path: Path) -> Calibration:
         text = re.sub(r"#.*", "", read_text(path)).strip()
         if text.startswith("{"):
             return calibration_from_keys(json.loads(text))
-        if named := re.findall(r"(?m)(?:^|[ \t,;])\W*([A-Za-z]\w*)\W*?[=:,; \t]\s*([-+.\d\[\"][^A-DF-Za-df-z\n]*)$", text):
-            return calibration_from_keys(dict(named))
-        header, _, rest = text.partition("\n")
-        if "fx" in header.lower():
-            return calibration_from_keys(dict(zip(re.findall(r"\w+", header), _numbers(rest), strict=True)))
-        return _from_numbers(_numbers(text))
+        named = _named_numbers(text)
+        if len(named) == 1 and "fx" not in named and "cam0" not in named:  # bare numbers, or under a title
+            return _from_numbers(*named.values())
+        return calibration_from_keys(named)
+
+
+def _named_numbers(text: str) -> dict[str, list[float]]:
+    """Each run of numbers, under the word before it or under a row of headings. Punctuation is ignored."""
+    named: dict[str, list[float]] = {}
+    words = [""]
+    for is_word, run in groupby(TOKEN.findall(text.lower()), key=lambda token: token[0].isalpha()):
+        if is_word:
+            words = list(run)
+            continue
+        numbers = [float(token) for token in run]
+        headings = words[-len(numbers) :]
+        is_table = "fx" in headings and len(headings) == len(numbers)
+        for name, values in zip(headings, ([n] for n in numbers), strict=True) if is_table else [(words[-1], numbers)]:
+            if named.setdefault(name, values) != values and name in ("fx", "fy", "cx", "cy"):
+                raise ValueError(f"it gives {name} twice")
+    return named
 
 
 def calibration_from_keys(entries: Mapping[str, Any]) -> Calibration:
@@ -92,11 +110,10 @@ def calibration_from_keys(entries: Mapping[str, Any]) -> Calibration:
         values = _numbers(keys[pair[0]])
         baseline = (values[3] - _numbers(keys[pair[1]])[3]) / values[0] if pair[1] in keys else None
     elif "fx" in keys:
-        values = [one("fx"), one("fy" if "fy" in keys else "fx")]
-        if {"cx", "cy"} & keys.keys():
-            if not {"cx", "cy"} <= keys.keys():
-                raise ValueError("give both cx and cy, or neither")
-            values += [one("cx"), one("cy")]
+        if ("cx" in keys) != ("cy" in keys):
+            raise ValueError("give both cx and cy, or neither")
+        centre = (one("cx"), one("cy")) if "cx" in keys else None
+        return Calibration(one("fx"), one("fy" if "fy" in keys else "fx"), centre, size, baseline, doffs)
     elif matrix := next((key for key in ("intrinsics", "k", "camera_matrix") if key in keys), None):
         values = _numbers(keys[matrix])
     else:
@@ -112,8 +129,8 @@ def _numbers(source: Any) -> list[float]:
 
 
 def _from_numbers(values: Sequence[float]) -> Calibration:
-    if len(values) in (1, 2):
-        return Calibration(values[0], values[-1])
+    if len(values) == 1:
+        return Calibration(values[0], values[0])
     if len(values) == 4:
         return Calibration(values[0], values[1], (values[2], values[3]))
     if len(values) in (9, 12, 16):

@@ -1,0 +1,62 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import depthcli
+from depthcli import Frame, Recipe
+from depthcli.data import store
+from depthcli.data.splits import with_splits
+from support import millimetres, rgbd_folder, save
+
+
+@pytest.fixture
+def decoded(monkeypatch):
+    names, decode = [], store.FrameStore._decode
+    monkeypatch.setattr(store.FrameStore, "_decode", lambda self, frame: names.append(frame.name) or decode(self, frame))
+    return names
+
+
+def depths(root, **options):
+    dataset = depthcli.open_dataset("folder", root, **options)
+    frames = store.FrameStore(dataset, dataset.frames, Recipe(size=(32, 24)))
+    return np.median(frames.read(list(range(len(frames))))["target"], axis=(1, 2)).tolist()
+
+
+def test_frames_are_decoded_once_even_by_two_runs_at_once(tmp_path, decoded):
+    root = rgbd_folder(tmp_path)
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(depths, [root, root])) == [[1, 2, 3, 4]] * 2
+    assert len(decoded) == 4
+
+
+def test_changed_files_and_settings_are_noticed(tmp_path):
+    root = rgbd_folder(tmp_path)
+    depths(root)
+    save(root / "depth/1.png", millimetres(7000))
+    assert depths(root) == [1, 7, 3, 4]
+    save(root / "dataset.toml", "scale = 500")
+    assert depths(root) == [2, 14, 6, 8]
+
+
+def test_the_cache_steps_aside_on_a_small_disk(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(store, "SPARE_BYTES", 2**60)
+    assert depths(rgbd_folder(tmp_path)) == [1, 2, 3, 4]
+    assert "without the cache" in caplog.text
+
+
+def test_empty_and_broken_frames_are_named_skipped_and_counted(tmp_path, caplog):
+    root = rgbd_folder(tmp_path)
+    save(root / "depth/1.png", millimetres(0))
+    save(root / "images/2.png", b"broken")
+    for _ in range(2):  # the second time from the cache
+        caplog.clear()
+        assert depths(root) == [1, 4]
+        assert all(text in caplog.text for text in ("1.png: it has no known depth", "2.png: cannot be read", "Skipped 2 of 4"))
+
+
+@pytest.mark.parametrize("scenes", [2, 3, 40, 300])
+def test_splits_keep_scenes_whole(scenes):
+    frames = with_splits([Frame(f"{scene}/{n}", f"room {scene}", None, None) for scene in range(scenes) for n in range(3)])
+    train, val = ({frame.scene for frame in frames if frame.split == split} for split in ("train", "val"))
+    assert train and val and not train & val and len(val) <= max(1, 0.2 * scenes)
