@@ -1,13 +1,17 @@
 # The public API. __init__.py reads this file, and imports each name when it is first used.
+from .authoring.contract import check_dataset as check_dataset
+from .authoring.contract import check_model as check_model
 from .data.dataset import Dataset as Dataset
 from .data.dataset import Frame as Frame
 from .data.dataset import Protocol as Protocol
 from .data.opening import open_dataset as open_dataset
 from .errors import DepthcliError as DepthcliError
+from .errors import Unavailable as Unavailable
 from .errors import UsageError as UsageError
 from .errors import require as require
 from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.scores import Scores as Scores
+from .export.onnx_file import export_onnx as export_onnx
 from .geometry.arrays import Array as Array
 from .geometry.camera import Camera as Camera
 from .geometry.camera import depth_from_disparity as depth_from_disparity

@@ -14,6 +14,10 @@ class UsageError(DepthcliError):
     """A wrong name, option or setting."""
 
 
+class Unavailable(DepthcliError):
+    """Something that has to be installed, downloaded or named first."""
+
+
 def unknown_name(what: str, name: str, known: Iterable[str]) -> UsageError:
     choices = sorted(known)
     close = difflib.get_close_matches(name, choices, n=1)
@@ -26,7 +30,7 @@ def require(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise DepthcliError(
+        raise Unavailable(
             f"This needs {module}, which did not import ({error}). "
             f'Install it with `pip install ".[{extra}]"` in the depthcli checkout.'
         ) from error

@@ -57,5 +57,3 @@ def short_loss(pred: Tensor, target: Tensor, normals: Tensor, intrinsics: Tensor
     has_normal = has_target[:, :-1, :-1] * (nx * nx + ny * ny + nz * nz > 0)
     depth_loss = ((pred - target).abs() * has_target).sum() / has_target.sum().clamp(min=1)
     return depth_loss + 0.1 * ((1 - cosine) * has_normal).sum() / has_normal.sum().clamp(min=1)
-
-

@@ -8,7 +8,6 @@ from collections.abc import Callable, Mapping
 import torch
 
 Call = Callable[[], object]
-ROUNDS = 5
 
 
 def _seconds(call: Call, repeats: int, device: torch.device) -> float:
@@ -26,16 +25,22 @@ def _seconds(call: Call, repeats: int, device: torch.device) -> float:
     return (time.perf_counter() - began) / repeats
 
 
-def race(calls: Mapping[str, Call], device: torch.device, budget: float = 1.0) -> dict[str, float]:
+def race(
+    calls: Mapping[str, Call],
+    device: torch.device,
+    budget: float = 1.0,
+    rounds: int = 5,
+    warm_up: bool = True,
+) -> dict[str, float]:
     """The median seconds per call. Contestants take turns, so that drift in the machine hits all."""
-    repeats = {}
-    for name, call in calls.items():
-        _seconds(call, 2, device)
-        repeats[name] = max(1, int(budget / ROUNDS / _seconds(call, 1, device)))
-    rounds = [
-        {name: _seconds(call, repeats[name], device) for name, call in calls.items()} for _ in range(ROUNDS)
+    repeats = dict.fromkeys(calls, 1)
+    for name, call in calls.items() if warm_up else ():
+        call()
+        repeats[name] = max(1, int(budget / rounds / _seconds(call, 1, device)))
+    times = [
+        {name: _seconds(call, repeats[name], device) for name, call in calls.items()} for _ in range(rounds)
     ]
-    return {name: statistics.median(times[name] for times in rounds) for name in calls}
+    return {name: statistics.median(turn[name] for turn in times) for name in calls}
 
 
 def peak_bytes(call: Call, device: torch.device) -> int:

@@ -24,22 +24,36 @@ def command() -> None:
 
 def _print_survey(found: dict[str, Any]) -> None:
     noun, unit = ("disparity", "px") if found["task"] == "stereo" else ("depth", "m")
-    print_table(["split", "frames", "scenes"], [(n, s["frames"], s["scenes"]) for n, s in found["splits"].items()], 1)
+    print_table(
+        ["split", "frames", "scenes"], [(n, s["frames"], s["scenes"]) for n, s in found["splits"].items()], 1
+    )
     if found["frames"] != found["frames_used"]:
-        say(f"These are {found['frames_used']} of {found['frames']} frames; --stride sets how many are skipped.")
+        say(
+            f"These are {found['frames_used']} of {found['frames']} frames; --stride sets how many are skipped."
+        )
     if found["frames_read"] != found["frames_used"]:
         say(f"What follows is from {found['frames_read']} of them; --all reads every one.")
     say()
     for label, sizes in (("pictures", found["image_sizes"]), (noun, found[f"{noun}_sizes"])):
         say(f"{label:<10} {', '.join(list(sizes)[:5])}{', …' * (len(sizes) > 5)}")
     camera = found["intrinsics"]
-    say("camera     " + ("fx {:.2f}, fy {:.2f}, cx {:.2f}, cy {:.2f}".format(*camera) if camera else "not given"))
+    say(
+        "camera     "
+        + ("fx {:.2f}, fy {:.2f}, cx {:.2f}, cy {:.2f}".format(*camera) if camera else "not given")
+    )
     say(f"known      {found['valid_fraction']:.1%} of pixels")
     if histogram := found["histogram"]:
-        say("range      {:.3g} to {:.3g} {}, median {:.3g} {}\n".format(*found[f"{noun}_range"], unit, found[f"median_{noun}"], unit))
+        (low, high), median = found[f"{noun}_range"], found[f"median_{noun}"]
+        say(f"range      {low:.3g} to {high:.3g} {unit}, median {median:.3g} {unit}\n")
         for edge, share in zip(histogram["edges"], histogram["shares"], strict=False):
-            say(f"{edge:>8.3g} {unit:<2} {share:>6.1%} {'#' * round(BAR_WIDTH * share / max(histogram['shares']))}")
-    say("\n" + "\n".join(f"Problem: {problem}" for problem in found["problems"]) if found["problems"] else "\nNo problems found.")
+            say(
+                f"{edge:>8.3g} {unit:<2} {share:>6.1%} {'#' * round(BAR_WIDTH * share / max(histogram['shares']))}"
+            )
+    say(
+        "\n" + "\n".join(f"Problem: {problem}" for problem in found["problems"])
+        if found["problems"]
+        else "\nNo problems found."
+    )
 
 
 @parameters.with_dataset_options
@@ -71,7 +85,16 @@ def info(name: str, root: Path | None, everything: bool, as_json: bool, **option
 @click.option("--split", type=click.Choice(["train", "val", "test", "all"]), default="all", show_default=True)
 @click.option("--model", shell_complete=parameters.complete_models, help="Show this model's augmentation.")
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
-def show(name: str, root: Path | None, out: Path | None, count: int, split: str, model: str | None, seed: int, **options: Any) -> None:
+def show(
+    name: str,
+    root: Path | None,
+    out: Path | None,
+    count: int,
+    split: str,
+    model: str | None,
+    seed: int,
+    **options: Any,
+) -> None:
     """Draw colour, depth and normals of a few frames, before and after augmentation.
 
     \b
@@ -83,9 +106,16 @@ def show(name: str, root: Path | None, out: Path | None, count: int, split: str,
     from depthcli.report.sheets import write_sheet
 
     spec = registry().models[model] if model else None
-    dataset = open_dataset(name, root, stereo=spec.stereo if spec else None, **parameters.given(options, parameters.DATA))
+    dataset = open_dataset(
+        name, root, stereo=spec.stereo if spec else None, **parameters.given(options, parameters.DATA)
+    )
     warn_of_problems(dataset.problems)
     frames = dataset.nonempty_split(split)
     out = out or Path(f"{name}.sheet.png")
-    write_sheet(out, data_sheet(dataset, frames[:: max(1, len(frames) // count)][:count], spec.recipe if spec else None, seed))
+    write_sheet(
+        out,
+        data_sheet(
+            dataset, frames[:: max(1, len(frames) // count)][:count], spec.recipe if spec else None, seed
+        ),
+    )
     say(out)

@@ -23,7 +23,9 @@ def _relaunch(devices: int) -> None:
 
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, core_count() // devices)))
     launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    os.execv(sys.executable, [*launcher, f"--nproc-per-node={devices}", "-m", "--", "depthcli", *sys.argv[1:]])
+    os.execv(
+        sys.executable, [*launcher, f"--nproc-per-node={devices}", "-m", "--", "depthcli", *sys.argv[1:]]
+    )
 
 
 def _train(model: str, devices: int, **arguments: Any) -> None:
@@ -33,8 +35,12 @@ def _train(model: str, devices: int, **arguments: Any) -> None:
 
     keep_freed_memory()
     settings = {name: value for name, value in arguments.items() if "__" not in name}
-    model_options, data_options = (parameters.given(arguments, p) for p in (parameters.MODEL, parameters.DATA))
-    run = train(model, progress=progress(), model_options=model_options, data_options=data_options, **settings)
+    model_options, data_options = (
+        parameters.given(arguments, p) for p in (parameters.MODEL, parameters.DATA)
+    )
+    run = train(
+        model, progress=progress(), model_options=model_options, data_options=data_options, **settings
+    )
     if os.environ.get("RANK", "0") != "0":
         return
     if not run.finished:
@@ -49,9 +55,13 @@ def _command_for(model: str) -> click.Command:
 
     @click.command(model, cls=parameters.Command, short_help=spec.summary)
     @click.option("--out", type=parameters.ANY_PATH, help="The run folder. [default: a new one under ./runs]")
-    @click.option("--config", type=parameters.ANY_PATH, help="A TOML file of settings, which options override.")
+    @click.option(
+        "--config", type=parameters.ANY_PATH, help="A TOML file of settings, which options override."
+    )
     @click.option("--resume", is_flag=True, help="Go on from the run folder's last checkpoint.")
-    @click.option("--devices", type=click.IntRange(1), default=1, metavar="N", help="Train on this many devices.")
+    @click.option(
+        "--devices", type=click.IntRange(1), default=1, metavar="N", help="Train on this many devices."
+    )
     @parameters.device
     def command(**arguments: Any) -> None:
         _train(model, **arguments)
@@ -66,7 +76,9 @@ def _command_for(model: str) -> click.Command:
     return parameters.with_dataset_options(command)
 
 
-@click.command(add_help_option=False, context_settings={"ignore_unknown_options": True, "allow_extra_args": True})
+@click.command(
+    add_help_option=False, context_settings={"ignore_unknown_options": True, "allow_extra_args": True}
+)
 @click.option("--config", type=Path)
 @click.option("--out", type=Path)
 def _peek(**_: object) -> None:
@@ -77,7 +89,13 @@ class Models(click.Group):
     """A subcommand for each model, so that its help shows its own options and defaults."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted({spec.name for spec, _ in registry().models if spec.recipe and not registry().models.clash(spec.name)})
+        return sorted(
+            {
+                spec.name
+                for spec, _ in registry().models
+                if spec.recipe and not registry().models.clash(spec.name)
+            }
+        )
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if ctx.resilient_parsing and cmd_name.partition(":")[0] not in self.list_commands(ctx):
@@ -85,9 +103,16 @@ class Models(click.Group):
         return _command_for(cmd_name)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        if args and args[0].startswith("-") and args[0] not in ctx.help_option_names and not ctx.resilient_parsing:
+        if (
+            args
+            and args[0].startswith("-")
+            and args[0] not in ctx.help_option_names
+            and not ctx.resilient_parsing
+        ):
             found = _peek.make_context("train", list(args)).params
-            config = found["config"] or ("--resume" in args and found["out"] and RunFolder(found["out"]).config)
+            config = found["config"] or (
+                "--resume" in args and found["out"] and RunFolder(found["out"]).config
+            )
             if not config or "model" not in (settings := read_settings(config)):
                 raise click.UsageError("Name the model first: depthcli train MODEL --data NAME", ctx)
             args = [str(settings["model"]), *args]

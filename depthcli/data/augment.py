@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, grid_sample
 
@@ -43,7 +44,9 @@ def _turn(axis: int, angle: float) -> Array:
 
 def _virtual_camera(source: Camera, recipe: Recipe, keep_shape: bool, random: Random) -> tuple[Camera, Array]:
     """The camera, and the orthogonal matrix from the source's axes to its own."""
-    zoom = (recipe.zoom if random.random() < recipe.zoom_share else min(recipe.zoom, UNZOOMED)) ** random.random()
+    zoom = (
+        recipe.zoom if random.random() < recipe.zoom_share else min(recipe.zoom, UNZOOMED)
+    ) ** random.random()
     view = source.resized(recipe.size)
     scales = np.divide(recipe.size, source.size)
     zoom_x, zoom_y = zoom * (scales.max() / scales if keep_shape else np.ones(2))
@@ -61,7 +64,7 @@ def _virtual_camera(source: Camera, recipe: Recipe, keep_shape: bool, random: Ra
     return replace(view, fx=view.fx * zoom_x, fy=view.fy * zoom_y, cx=cx, cy=cy), axes
 
 
-def _tensor(values: Array | list[Array], device: torch.device) -> Tensor:
+def _tensor(values: ArrayLike, device: torch.device) -> Tensor:
     return torch.from_numpy(np.asarray(values, np.float32)).to(device, non_blocking=True)
 
 
@@ -81,7 +84,9 @@ def _sample_pictures(pixels: Tensor, warps: Tensor, size: Size) -> Tensor:
     # Where the source is much larger, 2×2 samples a pixel stand in for an antialiased resize.
     fine = 2 if pixels.shape[2] > 1.6 * size[0] else 1
     grid = _project(warps, (size[0] * fine, size[1] * fine))[0]
-    sampled = grid_sample(pixels.permute(0, 3, 1, 2).float(), grid, padding_mode="border", align_corners=False)
+    sampled = grid_sample(
+        pixels.permute(0, 3, 1, 2).float(), grid, padding_mode="border", align_corners=False
+    )
     return avg_pool2d(sampled, fine) if fine > 1 else sampled
 
 
@@ -110,9 +115,14 @@ def augment_pictures(
 ) -> tuple[Views, Truth]:
     target_size = recipe.target_size or recipe.size
     sources = [stored_camera(record) for record in records]
-    drawn = [_virtual_camera(s, recipe, keep_shape, random) for s, random in zip(sources, randoms, strict=True)]
+    drawn = [
+        _virtual_camera(s, recipe, keep_shape, random) for s, random in zip(sources, randoms, strict=True)
+    ]
     warps = _tensor(
-        [_unit_matrix(s) @ axes.T @ np.linalg.inv(_unit_matrix(view)) for s, (view, axes) in zip(sources, drawn, strict=True)],
+        [
+            _unit_matrix(s) @ axes.T @ np.linalg.inv(_unit_matrix(view))
+            for s, (view, axes) in zip(sources, drawn, strict=True)
+        ],
         device,
     )
     pixels = _sample_pictures(_field(records, "image", device), warps, recipe.size)
@@ -134,7 +144,9 @@ def augment_pictures(
     )
 
 
-def augment_pairs(records: Array, randoms: list[Random], recipe: Recipe, device: torch.device) -> tuple[Views, Truth]:
+def augment_pairs(
+    records: Array, randoms: list[Random], recipe: Recipe, device: torch.device
+) -> tuple[Views, Truth]:
     """Crops, scales and flips stereo pairs. Rows stay rows, so the pairs stay rectified."""
     left, right, target = (_field(records, name, device) for name in ("image", "right", "target"))
     stored = np.array([left.shape[2], left.shape[1]])
@@ -153,7 +165,9 @@ def augment_pairs(records: Array, randoms: list[Random], recipe: Recipe, device:
         centre = (np.array([source.cx, source.cy]) - corner + 0.5) * zoom - 0.5
         centre = np.where(flips, np.subtract(recipe.size, 1) - centre, centre)
         cameras.append(Camera(source.fx * zoom, source.fy * zoom, centre[0], centre[1], *recipe.size))
-        warps.append(warp), stretches.append(zoom), swaps.append(flips[0])  # type: ignore[func-returns-value]
+        warps.append(warp)
+        stretches.append(zoom)
+        swaps.append(flips[0])
     if can_swap:
         swap = torch.tensor(np.array(swaps), device=device).view(-1, 1, 1)
         left, right = torch.where(swap[..., None], right, left), torch.where(swap[..., None], left, right)
@@ -164,7 +178,9 @@ def augment_pairs(records: Array, randoms: list[Random], recipe: Recipe, device:
     tones = _tensor([_tone(recipe.colour, random) for random in randoms], device)
     index, inside = _nearest(_project(matrices, target_size)[0], target)
     disparity = target.flatten(1).gather(1, index).view_as(inside) * _tensor(stretches, device).view(-1, 1, 1)
-    left, right = (_recolour(_sample_pictures(pixels, matrices, recipe.size), tones) for pixels in (left, right))
+    left, right = (
+        _recolour(_sample_pictures(pixels, matrices, recipe.size), tones) for pixels in (left, right)
+    )
     return (
         Views(left, _tensor([camera.matrix for camera in cameras], device), right),
         Truth(disparity, _tensor([camera.resized(target_size).matrix for camera in cameras], device)),

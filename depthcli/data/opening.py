@@ -8,7 +8,7 @@ from typing import Any
 
 from depthcli.data.dataset import SPLITS, Dataset
 from depthcli.data.splits import with_splits
-from depthcli.errors import DepthcliError
+from depthcli.errors import DepthcliError, Unavailable
 from depthcli.plugin.options import resolve
 from depthcli.plugin.registry import registry
 from depthcli.plugin.specs import DatasetSpec
@@ -25,10 +25,14 @@ def find_root(spec: DatasetSpec, root: str | Path | None) -> Path | None:
         if place.exists():
             return place.absolute()
     hint = "" if root else " Name its folder with --root."
-    raise DepthcliError(f"There is no {spec.name} data at {' or '.join(map(str, places))}.{hint}\n{spec.layout}")
+    raise Unavailable(
+        f"There is no {spec.name} data at {' or '.join(map(str, places))}.{hint}\n{spec.layout}"
+    )
 
 
-def open_dataset(name: str, root: str | Path | None = None, *, stereo: bool | None = None, **options: Any) -> Dataset:
+def open_dataset(
+    name: str, root: str | Path | None = None, *, stereo: bool | None = None, **options: Any
+) -> Dataset:
     """Indexes a dataset; no picture is read.
 
     `stereo` says what the data is wanted for. It sets the `task` option of datasets that have both.
@@ -37,8 +41,8 @@ def open_dataset(name: str, root: str | Path | None = None, *, stereo: bool | No
     if stereo is not None and any(option.name == "task" for option in spec.options):
         options = {"task": "stereo" if stereo else "depth"} | options
     options = resolve(spec.options, options, f"option of {name}")
-    folder = find_root(spec, root)
-    dataset: Dataset = spec.load_factory()(folder, **options)
+    open_frames, folder = spec.load_factory(), find_root(spec, root)
+    dataset: Dataset = open_frames(folder, **options)
     if not dataset.frames:
         lines = [f"{folder}: found no {name} frames.", *summarise_problems(dataset.problems), spec.layout]
         raise DepthcliError("\n".join(filter(None, lines)))
@@ -46,7 +50,9 @@ def open_dataset(name: str, root: str | Path | None = None, *, stereo: bool | No
         needs, has = ("stereo pairs", "single pictures")[:: 1 if stereo else -1]
         raise DepthcliError(f"The model needs {needs}, but the {name} data has {has}.")
     if wrong := {frame.split for frame in dataset.frames} - {*SPLITS, None}:
-        raise DepthcliError(f"The {name} data has a split called {wrong.pop()!r}; splits are train, val and test.")
+        raise DepthcliError(
+            f"The {name} data has a split called {wrong.pop()!r}; splits are train, val and test."
+        )
     repeated, count = Counter(frame.name for frame in dataset.frames).most_common(1)[0]
     if count > 1:
         raise DepthcliError(f"{folder}: {count} frames are called {repeated!r}. Is the data there twice?")
@@ -60,7 +66,9 @@ def open_dataset(name: str, root: str | Path | None = None, *, stereo: bool | No
 
 def summarise_problems(problems: list[str]) -> list[str]:
     hidden = len(problems) - SHOWN_PROBLEMS
-    return problems[:SHOWN_PROBLEMS] + [f"…and {hidden} more, which `depthcli data info` lists."] * (hidden > 0)
+    return problems[:SHOWN_PROBLEMS] + [f"…and {hidden} more, which `depthcli data info` lists."] * (
+        hidden > 0
+    )
 
 
 def warn_of_problems(problems: list[str]) -> None:

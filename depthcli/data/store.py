@@ -44,7 +44,14 @@ class FrameStore:
     Without room on the disk, or with an unwritable cache folder, frames are decoded on each read.
     """
 
-    def __init__(self, dataset: Dataset, frames: list[Frame], recipe: Recipe, progress: Progress = SILENT, cached: bool = True) -> None:
+    def __init__(
+        self,
+        dataset: Dataset,
+        frames: list[Frame],
+        recipe: Recipe,
+        progress: Progress = SILENT,
+        cached: bool = True,
+    ) -> None:
         self.dataset = dataset
         self.image_size, self.target_size = self._sizes(frames, recipe)
         image, target = self.image_size[::-1], self.target_size[::-1]
@@ -104,7 +111,10 @@ class FrameStore:
             record["right"] = resize_image(right, self.image_size)
             stretch = self.target_size[0] / target.shape[1]
             record["target"] = resize_nearest(target, self.target_size) * stretch
-            if "right_target" in (self.dtype.names or ()) and (other := frame.read_right_target()) is not None:
+            if (
+                "right_target" in (self.dtype.names or ())
+                and (other := frame.read_right_target()) is not None
+            ):
                 record["right_target"] = resize_nearest(other, self.target_size) * stretch
         else:
             trusted = np.zeros_like(target)
@@ -144,8 +154,16 @@ class FrameStore:
         return digest.hexdigest()
 
     def _open_cache(self, frames: list[Frame], progress: Progress) -> dict[str, str]:
-        purpose = LAYOUT_VERSION, self.dataset.name, self.dataset.version, self.dtype, {f.split for f in frames} == {"train"}
-        folder = cache_folder() / "frames" / hashlib.blake2b(ascii(purpose).encode(), digest_size=8).hexdigest()
+        purpose = (
+            LAYOUT_VERSION,
+            self.dataset.name,
+            self.dataset.version,
+            self.dtype,
+            {f.split for f in frames} == {"train"},
+        )
+        folder = (
+            cache_folder() / "frames" / hashlib.blake2b(ascii(purpose).encode(), digest_size=8).hexdigest()
+        )
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         records, notes = folder / f"{self.fingerprint}.records", folder / f"{self.fingerprint}.json"
         with FileLock(folder / "lock"):
@@ -154,7 +172,9 @@ class FrameStore:
                 for outdated in [*folder.glob("*.records"), *folder.glob("*.json")]:
                     outdated.unlink()
                 if not has_room(folder, len(frames) * self.dtype.itemsize):
-                    raise OSError(f"{folder} has no room for {len(frames) * self.dtype.itemsize / 1e9:.1f} GB")
+                    raise OSError(
+                        f"{folder} has no room for {len(frames) * self.dtype.itemsize / 1e9:.1f} GB"
+                    )
                 with replacing(records) as draft, draft.open("wb") as sink:
                     skipped = self._scan(frames, sink, progress)
                 with replacing(notes) as draft:

@@ -28,7 +28,11 @@ def default_split(dataset: Dataset, predictors: Sequence["Predictor"] = ()) -> s
 def describe_protocol(dataset: Dataset, split: str, kind: str, alignment: str) -> str:
     protocol = dataset.protocol
     if dataset.stereo:
-        rules = ["bad pixels pooled, EPE averaged over pictures" if protocol.pooled_outliers else "mean over pictures"]
+        rules = [
+            "bad pixels pooled, EPE averaged over pictures"
+            if protocol.pooled_outliers
+            else "mean over pictures"
+        ]
     else:
         rules = [f"truth from {protocol.nearest:g} to {protocol.farthest:g} m, predictions clamped to that"]
         rules += [describe_alignment(kind, alignment), "mean over pictures, normals pooled over pixels"]
@@ -36,10 +40,17 @@ def describe_protocol(dataset: Dataset, split: str, kind: str, alignment: str) -
 
 
 def score_frames(
-    source: Source, dataset: Dataset, split: str, frames: list[Frame], align: str | None, progress: Progress = SILENT
+    source: Source,
+    dataset: Dataset,
+    split: str,
+    frames: list[Frame],
+    align: str | None,
+    progress: Progress = SILENT,
 ) -> Scores:
     if (source.kind == "disparity") != dataset.stereo:
-        raise UsageError(f"{source.name} predicts {source.kind}, which the {dataset.name} data here cannot score.")
+        raise UsageError(
+            f"{source.name} predicts {source.kind}, which the {dataset.name} data here cannot score."
+        )
     alignment = pick_alignment(source.kind, align)
 
     def score(frame: Frame) -> tuple[FrameScore, str]:
@@ -54,7 +65,11 @@ def score_frames(
 
 
 def compare(
-    sources: Sequence[Source], dataset: Dataset, split: str, align: str | None = None, progress: Progress = SILENT
+    sources: Sequence[Source],
+    dataset: Dataset,
+    split: str,
+    align: str | None = None,
+    progress: Progress = SILENT,
 ) -> list[Scores]:
     """Scores each source on the frames that all of them cover."""
     everything = dataset.nonempty_split(split)
@@ -83,5 +98,9 @@ def evaluate(
     if (model is None) == (predictions is None):
         raise UsageError("Give either a model or a folder of predictions.")
     split = split or default_split(dataset, [model] if model else [])
-    source = ModelSource(model) if model else FileSource(Path(predictions or ""), dataset, dataset.nonempty_split(split))
+    source = (
+        ModelSource(model)
+        if model
+        else FileSource(Path(predictions or ""), dataset, dataset.nonempty_split(split))
+    )
     return compare([source], dataset, split, align)[0]

@@ -15,6 +15,7 @@ EDGE_SLOPE = 12.0
 """Neighbours on a surface steeper than this (85° to the view) are taken to straddle an edge..."""
 EDGE_RATIO, EDGE_METRES = 0.04, 0.045
 """...unless they are within a sensor's noise, or one step of depth that was stored in 8 bits."""
+NEIGHBOURS = ((np.s_[:, :-1], np.s_[:, 1:]), (np.s_[:-1, :], np.s_[1:, :]))
 
 
 def _window_sums(values: Array, radius: int) -> Array:
@@ -53,7 +54,7 @@ class NormalEstimator:
         # Pairs of neighbours, across and down. A comparison with a hole's NaN is false both ways.
         self.pairs = np.zeros((2, *depth.shape), bool)
         edges = np.zeros(depth.shape, bool)
-        for axis, (here, there) in enumerate(self._neighbours):
+        for axis, (here, there) in enumerate(NEIGHBOURS):
             jump = np.abs(depth[there] - depth[here])
             self.pairs[axis][here] = jump <= limit[here]
             edges[here] |= jump > limit[here]
@@ -62,14 +63,12 @@ class NormalEstimator:
         # Adding booleans is a logical or.
         self.usable: Array = self.known & enough & ~_window_sums(edges, self.radius)
 
-    _neighbours = ((np.s_[:, :-1], np.s_[:, 1:]), (np.s_[:-1], np.s_[1:]))
-
     def directions(self, depth: Array) -> Array:
         """(3, H, W) normals of any length. They mean something only where `usable`."""
         inverse = np.zeros(depth.shape, np.float32)
         np.divide(1, depth, out=inverse, where=self.known)
         steps = np.zeros(self.pairs.shape, np.float32)
-        for axis, (here, there) in enumerate(self._neighbours):
+        for axis, (here, there) in enumerate(NEIGHBOURS):
             np.subtract(inverse[there], inverse[here], out=steps[axis][here])
         steps *= self.pairs
         across, down = _window_sums(steps, self.radius) / np.maximum(self.counts, 1)

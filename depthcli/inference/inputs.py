@@ -50,7 +50,10 @@ def _find(inputs: Sequence[Path]) -> dict[Path, Path]:
             below = file.relative_to(top) if top else path.resolve().name / file.relative_to(path)
             found.setdefault(os.path.abspath(file), (file, below))  # noqa: PTH100  (two links are two inputs)
     counts = Counter(below for _, below in found.values())
-    return {file: below if counts[below] == 1 else file.absolute().parent.name / below for file, below in found.values()}
+    return {
+        file: below if counts[below] == 1 else file.absolute().parent.name / below
+        for file, below in found.values()
+    }
 
 
 def _right_views(lefts: dict[Path, Path], inputs: Sequence[Path], right: Path) -> dict[Path, Path]:
@@ -77,7 +80,11 @@ def _stems(below: Path, shares_stem: bool) -> Iterator[Path]:
 def _is_free(job: Job, endings: set[str]) -> bool:
     """Whether every file that the job might write is new, or its own from an earlier run."""
     record = read_record(job.stem)
-    own = [*record["files"], f"{job.stem.name}.json"] if record and record.get("source") == job.source_label else []
+    own = (
+        [*record["files"], f"{job.stem.name}.json"]
+        if record and record.get("source") == job.source_label
+        else []
+    )
     endings = {"json", VIDEO_PREVIEW, VIDEO_FRAMES} if job.is_video else endings
     paths = (beside(job.stem, ending) for ending in endings)
     return all(path.name in own or not os.path.lexists(path) for path in paths)

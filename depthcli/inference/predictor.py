@@ -14,6 +14,7 @@ from depthcli.geometry.arrays import Array, Size, size_of
 from depthcli.geometry.camera import USUAL_FOV, Camera
 from depthcli.geometry.resize import resize_image
 from depthcli.inference.edges import enlarge_along_edges
+from depthcli.inference.onnx_models import load_onnx
 from depthcli.inference.prediction import Prediction
 from depthcli.io.calibration import Calibration, as_calibration
 from depthcli.io.images import Picture, as_picture
@@ -71,10 +72,12 @@ class Predictor:
         other = None if right is None else as_picture(right).pixels
         if other is not None and size_of(other) != full_size:
             sizes = ["×".join(map(str, size_of(pixels))) for pixels in (picture.pixels, other)]
-            raise DepthcliError(f"The left picture is {sizes[0]} and the right is {sizes[1]}; they must be equal.")
+            raise DepthcliError(
+                f"The left picture is {sizes[0]} and the right is {sizes[1]}; they must be equal."
+            )
 
-        network, trained = self.model.network, self.model.card.size
-        input_size = network.input_size(full_size, (trained[0], trained[1]) if trained else None, size)
+        network = self.model.network
+        input_size = network.input_size(full_size, self.model.card.trained_size, size)
         with torch.inference_mode():
             output = self._run(picture.pixels, other, camera, input_size)
             confidence = None if output.confidence is None else resize_maps(output.confidence, full_size)
@@ -124,7 +127,9 @@ class Predictor:
         finally:
             torch.set_num_threads(threads)
 
-    def _camera(self, picture: Picture, calibration: Calibration | None, fov: float | None) -> tuple[Camera, str]:
+    def _camera(
+        self, picture: Picture, calibration: Calibration | None, fov: float | None
+    ) -> tuple[Camera, str]:
         size = size_of(picture.pixels)
         if calibration:
             return calibration.camera(size), "intrinsics"
@@ -134,7 +139,10 @@ class Predictor:
 
     def _run(self, left: Array, right: Array | None, camera: Camera, size: Size) -> Output:
         def batch(pixels: Array) -> Tensor:
-            return torch.tensor(resize_image(pixels, size), device=self.compute.device)[None].permute(0, 3, 1, 2) / 255
+            return (
+                torch.tensor(resize_image(pixels, size), device=self.compute.device)[None].permute(0, 3, 1, 2)
+                / 255
+            )
 
         intrinsics = torch.tensor(camera.resized(size).matrix, device=self.compute.device)[None]
         views = Views(batch(left), intrinsics, None if right is None else batch(right))
@@ -143,7 +151,9 @@ class Predictor:
 
     def _enlarge(self, values: Tensor, picture: Array, input_size: Size) -> Tensor:
         if not values.isfinite().all():
-            raise DepthcliError(f"{self.name} predicted values that are not finite; its weights may be damaged.")
+            raise DepthcliError(
+                f"{self.name} predicted values that are not finite; its weights may be damaged."
+            )
         if self.kind == "disparity":
             values = values * (picture.shape[1] / input_size[0])
         if self.kind != "inverse":
@@ -161,16 +171,21 @@ class Predictor:
 
 
 def load(
-    model: str | Path | None = None, *, device: str | None = None, precision: str | None = None, **options: Any
+    model: str | Path | None = None,
+    *,
+    device: str | None = None,
+    precision: str | None = None,
+    **options: Any,
 ) -> Predictor:
-    """Loads a registered model, a run folder, a model file, or "hf:" and a hub model.
+    """Loads a registered model, a run folder, a model or ONNX file, or "hf:" and a hub model.
 
     Args:
         device: cpu, cuda, cuda:N or mps; by default the best one present.
         precision: float32 or bfloat16; by default bfloat16 where it is both faster and safe.
         options: Override the model's own, such as `encoder` for the folder that holds it.
     """
-    loaded = load_model(model or registry().default_model(stereo=False), options)
+    name = model or registry().default_model(stereo=False)
+    loaded = load_onnx(Path(name)) if str(name).lower().endswith(".onnx") else load_model(name, options)
     compute = pick_compute(device, precision, loaded.network.bfloat16_safe)
     loaded.network.place(compute.device, compute.dtype).eval()
     return Predictor(loaded, compute)

@@ -32,7 +32,9 @@ def write_viewer(path: Path, prediction: Prediction, title: str) -> None:
     assets = files("depthcli.inference")
     page = Template((assets / "viewer.html").read_text("utf-8")).substitute(
         title=html.escape(title),
-        caption=html.escape(f"{prediction.model} · {prediction.kind}, in {prediction.unit} · camera: {prediction.camera_source}"),
+        caption=html.escape(
+            f"{prediction.model} · {prediction.kind}, in {prediction.unit} · camera: {prediction.camera_source}"
+        ),
         picture=data_url(prediction.image[::step, ::step]),
         preview=data_url(colour_map(values, kind)),
         scene=json.dumps(scene),

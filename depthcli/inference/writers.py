@@ -25,12 +25,15 @@ from depthcli.ops.functional import normals_from_depth
 def normal_picture(depth: Array, camera: Camera) -> Array:
     normals = normals_from_depth(torch.tensor(depth)[None], torch.from_numpy(camera.matrix))[0].numpy()
     # The last row and column have no neighbours to take a normal from; repeating them hides the seam.
-    normals[:, -1], normals[:, :, -1] = normals[:, -min(2, camera.height)], normals[:, :, -min(2, camera.width)]
+    normals[:, -1], normals[:, :, -1] = (
+        normals[:, -min(2, camera.height)],
+        normals[:, :, -min(2, camera.width)],
+    )
     return colour_normals(np.moveaxis(normals, 0, -1))
 
 
 def describe(prediction: Prediction, source: str) -> dict[str, Any]:
-    record = {
+    record: dict[str, Any] = {
         "tool": "depthcli",
         "source": source,
         "model": prediction.model,
@@ -55,7 +58,12 @@ def write_record(stem: Path, record: dict[str, Any]) -> None:
 
 def _pictures(prediction: Prediction, title: str, span: Range | None) -> dict[str, Callable[[Path], None]]:
     """The writers of the formats, other than maps, that this prediction has enough for."""
-    image, camera, shape, confidence = prediction.image, prediction.camera, prediction.shape, prediction.confidence
+    image, camera, shape, confidence = (
+        prediction.image,
+        prediction.camera,
+        prediction.shape,
+        prediction.confidence,
+    )
     writers: dict[str, Callable[[Path], None]] = {
         "preview": lambda path: write_png(path, colour_map(prediction.values, prediction.kind, span)),
         "html": partial(write_viewer, prediction=prediction, title=title),
@@ -76,7 +84,9 @@ def check_formats(prediction: Prediction, formats: Iterable[str]) -> None:
                 "inverse": "inverse depth has an unknown shift, so it gives no true shape. Use a metric model",
                 "disparity": "disparity gives a shape only with --baseline and --intrinsics or --fov",
             }.get(prediction.kind)
-            raise DepthcliError(f"No {name} output: {f'{prediction.model} gives none' if name == 'confidence' else cause}.")
+            raise DepthcliError(
+                f"No {name} output: {f'{prediction.model} gives none' if name == 'confidence' else cause}."
+            )
 
 
 def write_prediction(
@@ -91,7 +101,11 @@ def write_prediction(
     maps = {prediction.kind: prediction.values}
     if prediction.kind == "disparity" and (depth := prediction.depth) is not None:
         maps["depth"] = depth
-    writers = {ENDINGS[name]: write for name, write in _pictures(prediction, stem.name, span).items() if name in formats}
+    writers = {
+        ENDINGS[name]: write
+        for name, write in _pictures(prediction, stem.name, span).items()
+        if name in formats
+    }
     for kind, values in maps.items():
         scale = png_scale(float(values.max()), PNG_SCALES[kind])
         record["png_scale" if kind == prediction.kind else "depth_png_scale"] = scale

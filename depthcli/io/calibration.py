@@ -56,7 +56,9 @@ def as_calibration(source: Any) -> Calibration:
     try:
         return _from_numbers(_numbers(source))
     except (ValueError, TypeError):
-        raise DepthcliError(f"Intrinsics must be {EXPECTED}, or a file that holds them; not {source!r}.") from None
+        raise DepthcliError(
+            f"Intrinsics must be {EXPECTED}, or a file that holds them; not {source!r}."
+        ) from None
 
 
 def read_calibration(path: Path) -> Calibration:
@@ -84,7 +86,9 @@ def _named_numbers(text: str) -> dict[str, list[float]]:
         numbers = [float(token) for token in run]
         headings = words[-len(numbers) :]
         is_table = "fx" in headings and len(headings) == len(numbers)
-        for name, values in zip(headings, ([n] for n in numbers), strict=True) if is_table else [(words[-1], numbers)]:
+        for name, values in (
+            zip(headings, ([n] for n in numbers), strict=True) if is_table else [(words[-1], numbers)]
+        ):
             if named.setdefault(name, values) != values and name in ("fx", "fy", "cx", "cy"):
                 raise ValueError(f"it gives {name} twice")
     return named

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from depthcli.errors import DepthcliError
+from depthcli.errors import DepthcliError, Unavailable
 
 
 def fetch(source: str, filename: str) -> Path:
@@ -15,7 +15,9 @@ def fetch(source: str, filename: str) -> Path:
     folder = Path(source).expanduser()
     if folder.is_dir() or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source):
         if not (folder / filename).is_file():
-            raise DepthcliError(f"{folder / filename}: no such file, and {source!r} is not a hub name like owner/model")
+            raise DepthcliError(
+                f"{folder / filename}: no such file, and {source!r} is not a hub name like owner/model"
+            )
         return folder / filename
 
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")  # its retries would bury the one message below
@@ -26,7 +28,7 @@ def fetch(source: str, filename: str) -> Path:
     try:
         return Path(hf_hub_download(source, filename))
     except Exception as error:
-        raise DepthcliError(
+        raise Unavailable(
             f"{source} is not cached and could not be downloaded ({type(error).__name__}). With a network, run "
             f"`hf download {source}`; or copy its files from https://huggingface.co/{source} to a folder and "
             "name that folder in its place."

@@ -32,6 +32,10 @@ class ModelCard:
     """The training camera's field of view across a picture's longer side, in degrees."""
     training: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def trained_size(self) -> tuple[int, int] | None:
+        return (self.size[0], self.size[1]) if self.size else None
+
 
 @dataclass(frozen=True)
 class StoredModel:

@@ -76,7 +76,10 @@ class RunFolder:
 
 def default_run_folder(model: str, data: str, resume: bool) -> RunFolder:
     """The first unused of runs/MODEL-DATA, runs/MODEL-DATA-2 and so on; to resume, the last used."""
-    folders = (RunFolder(Path("runs", f"{model}-{data}" + f"-{number}" * (number > 1))) for number in itertools.count(1))
+    folders = (
+        RunFolder(Path("runs", f"{model}-{data}" + f"-{number}" * (number > 1)))
+        for number in itertools.count(1)
+    )
     previous = None
     while not (folder := next(folders)).is_blank():
         previous = folder

@@ -14,7 +14,7 @@ def pick_device(name: str | torch.device | None = None) -> torch.device:
     if name in (None, "auto"):
         return best
     try:
-        device = torch.device(name)  # type: ignore[arg-type]
+        device = torch.device(name)
     except RuntimeError:
         raise UsageError(f"{name!r} is not a device. Use cpu, cuda, cuda:N or mps.") from None
     present = device.type == best.type and (device.index or 0) < torch.accelerator.device_count()
@@ -27,7 +27,11 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     """Without instructions for it, bfloat16 is emulated and slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
+    return (
+        device.type == "cpu"
+        and torch.backends.mkldnn.is_available()
+        and torch.cpu._is_avx512_bf16_supported()
+    )
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,9 @@ class _Loss(torch.autograd.Function):
         oriented: bool, with_slopes: bool,
     ) -> tuple[Tensor, ...]:  # fmt: skip
         with torch._C._AutoDispatchBelowAutograd():
-            outputs: tuple[Tensor, ...] = loss(depth, target, normals, intrinsics, weight, oriented, with_slopes)
+            outputs: tuple[Tensor, ...] = loss(
+                depth, target, normals, intrinsics, weight, oriented, with_slopes
+            )
         ctx.save_for_backward(*outputs[3:])
         ctx.mark_non_differentiable(*outputs[3:])
         ctx.set_materialize_grads(False)

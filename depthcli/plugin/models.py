@@ -8,6 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from depthcli.errors import DepthcliError, UsageError
+from depthcli.geometry.arrays import Size
 from depthcli.io.hub import fetch
 from depthcli.io.model_file import MODEL_FILE, ModelCard, StoredModel, read_model
 from depthcli.plugin.network import Network
@@ -27,8 +28,19 @@ class Model:
 def build_network(spec: ModelSpec, options: Mapping[str, Any]) -> Network:
     network = spec.load_factory()(**resolve(spec.options, options, f"option of {spec.name}"))
     if not isinstance(network, Network):
-        raise DepthcliError(f"The model {spec.name!r} must be a depthcli.Network, not {type(network).__name__}.")
+        raise DepthcliError(
+            f"The model {spec.name!r} must be a depthcli.Network, not {type(network).__name__}."
+        )
     return network
+
+
+def trained_card(spec: ModelSpec, network: Network, options: Mapping[str, Any], size: Size) -> ModelCard:
+    package = registry().models.entry(spec.name)[1].package
+    # Stereo networks are trained on crops, and see whole pictures at their own scale.
+    trained_size = None if spec.stereo else list(size)
+    return ModelCard(
+        spec.name, package, network.kind or spec.kind, {**options, **network.saved_options}, trained_size
+    )
 
 
 def is_registered(name: str | Path) -> bool:
@@ -48,7 +60,9 @@ def find_stored(name: str | Path) -> StoredModel:
     if is_registered(name):
         weights = registry().model_with_argument(str(name))[0].weights
         if weights is None:
-            raise UsageError(f"{name} has no trained weights. Train it with `depthcli train {name} --data …`.")
+            raise UsageError(
+                f"{name} has no trained weights. Train it with `depthcli train {name} --data …`."
+            )
         on_hub = isinstance(weights, str) and weights.startswith("hf:")
         return read_model(fetch(str(weights)[3:], MODEL_FILE) if on_hub else Path(weights))
     path = Path(name)
@@ -76,7 +90,11 @@ def load_model(name: str | Path, options: Mapping[str, Any] | None = None) -> Mo
         if spec.pretrained and not spec.weights:
             network = build_network(spec, argument | options)
             package = registry().models.entry(spec.name)[1].package
-            return Model(str(name), network, ModelCard(spec.name, package, network.kind or spec.kind, argument | options))
+            return Model(
+                str(name),
+                network,
+                ModelCard(spec.name, package, network.kind or spec.kind, argument | options),
+            )
     stored = find_stored(name)
     card = replace(stored.card, options=stored.card.options | options)
     network = build_network(spec_of(card, name), card.options)

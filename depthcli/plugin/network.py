@@ -1,9 +1,10 @@
 """The class that every model's network extends, and what it is handed."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from types import MappingProxyType
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -87,6 +88,10 @@ class Network(nn.Module):
     """Below this cosine between a descriptor and the nearest training ones, depth is only relative."""
     fetched: tuple[str, ...] = ()
     """Submodules that the constructor loads and training leaves alone: not kept in model files."""
+    exportable: bool = True
+    """Clear it if part of `forward` runs outside torch."""
+    saved_options: Mapping[str, Any] = MappingProxyType({})
+    """Values for the model's options that the constructor worked out, to be kept in its model file."""
     kind: str | None = None
     """Overrides the ModelSpec's kind, where that depends on the options."""
 
@@ -130,7 +135,9 @@ class Network(nn.Module):
         """The size to give a picture. `trained` is None for networks that take pictures as they are."""
         if trained and not self.size_multiple:
             if longer_side:
-                raise UsageError(f"This network takes only {trained[0]}×{trained[1]} pictures; leave out --size.")
+                raise UsageError(
+                    f"This network takes only {trained[0]}×{trained[1]} pictures; leave out --size."
+                )
             return trained
         multiple = self.size_multiple or 1
         scale = math.sqrt(math.prod(trained or picture) / math.prod(picture))

@@ -9,7 +9,13 @@ from typing import Any
 
 from depthcli.errors import UsageError, unknown_name
 
-TYPE_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text", tuple: "WIDTHxHEIGHT"}
+TYPE_NAMES = {
+    bool: "true or false",
+    int: "a whole number",
+    float: "a number",
+    str: "text",
+    tuple: "WIDTHxHEIGHT",
+}
 
 
 @dataclass(frozen=True)
@@ -19,6 +25,7 @@ class Option:
     name: str
     default: Any
     help: str
+    """Empty for one that recipes and model files set, and users do not."""
     type: builtins.type | None = None
     """bool, int, float, str, or tuple for a size. Needed only when the default is None."""
     choices: tuple[str, ...] = ()
@@ -29,7 +36,9 @@ class Option:
 
     def __post_init__(self) -> None:
         if self.value_type not in TYPE_NAMES or not re.fullmatch(r"[a-z][a-z0-9_]*", self.name):
-            raise TypeError(f"Option {self.name!r} needs a snake_case name and a bool, int, float or str type")
+            raise TypeError(
+                f"Option {self.name!r} needs a snake_case name and a bool, int, float or str type"
+            )
 
     @property
     def value_type(self) -> builtins.type:
@@ -55,7 +64,9 @@ def _parse(kind: type, given: Any) -> Any:
     if kind is bool:
         return {"true": True, "false": False}[str(given).lower()]
     if kind is tuple:
-        width, height = (int(str(side)) for side in (re.split("[x×,]", given) if isinstance(given, str) else given))
+        width, height = (
+            int(str(side)) for side in (re.split("[x×,]", given) if isinstance(given, str) else given)
+        )
         if not 1 <= min(width, height) <= max(width, height) <= 8192:
             raise ValueError
         return width, height

@@ -24,13 +24,21 @@ def _row(frame: Frame, batches: Batches, index: int) -> list[Tile]:
     target, right = frame.read_target(), frame.read_right()
     kind, span = "depth" if right is None else "disparity", value_range(target)
     views, truth = batches.load([(index, 0)])
-    stored = [(frame.name, frame.read_image()), (f"{kind}, {span[0]:.3g} to {span[1]:.3g}", colour_map(target, kind, span))]
-    augmented = [("augmented", _pixels(views.image)), (f"augmented {kind}", colour_map(truth.values[0].numpy(), kind, span))]
+    stored = [
+        (frame.name, frame.read_image()),
+        (f"{kind}, {span[0]:.3g} to {span[1]:.3g}", colour_map(target, kind, span)),
+    ]
+    augmented = [
+        ("augmented", _pixels(views.image)),
+        (f"augmented {kind}", colour_map(truth.values[0].numpy(), kind, span)),
+    ]
     if right is not None and views.right is not None:
         stored.insert(1, ("right", right))
         augmented.insert(1, ("augmented right", _pixels(views.right)))
     elif truth.normals is not None:
-        stored.append(("normals from depth", colour_normals(estimate_normals(target, frame_camera(frame, target)))))
+        stored.append(
+            ("normals from depth", colour_normals(estimate_normals(target, frame_camera(frame, target))))
+        )
         if frame.normals:
             stored.append(("the dataset's normals", colour_normals(np.nan_to_num(frame.normals()))))
         augmented.append(("augmented normals", colour_normals(truth.normals[0].permute(1, 2, 0).numpy())))

@@ -7,8 +7,6 @@ from typing import Any
 from depthcli.data.dataset import Frame
 from depthcli.evaluation.sources import ModelSource
 from depthcli.inference.predictor import Predictor
-from depthcli.io.files import replacing
-from depthcli.io.images import encode_image
 from depthcli.io.model_file import ModelCard, StoredModel, write_model, write_tensors
 from depthcli.io.run_folder import RunFolder
 from depthcli.report.runs import write_report

@@ -7,7 +7,7 @@ import statistics
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -21,9 +21,8 @@ from depthcli.inference.predictor import Predictor
 from depthcli.io.model_file import ModelCard, read_tensors
 from depthcli.io.run_folder import RunFolder
 from depthcli.ops.devices import pick_compute
-from depthcli.plugin.models import Model
+from depthcli.plugin.models import Model, trained_card
 from depthcli.plugin.network import Network, Views
-from depthcli.plugin.registry import registry
 from depthcli.progress import Progress
 from depthcli.training.config import RunConfig
 from depthcli.training.journal import Journal
@@ -50,11 +49,15 @@ def stop_requests() -> Iterator[threading.Event]:
 
 
 class Training:
-    def __init__(self, config: RunConfig, network: Network, dataset: Dataset, team: Team, progress: Progress) -> None:
+    def __init__(
+        self, config: RunConfig, network: Network, dataset: Dataset, team: Team, progress: Progress
+    ) -> None:
         self.config, self.team, self.progress = config, team, progress
         recipe = config.recipe
         if recipe.batch_size < team.size * recipe.accumulate:
-            raise UsageError(f"A batch of {recipe.batch_size} cannot be split into {team.size * recipe.accumulate} parts.")
+            raise UsageError(
+                f"A batch of {recipe.batch_size} cannot be split into {team.size * recipe.accumulate} parts."
+            )
         self.compute = pick_compute(team.device, config.precision, network.bfloat16_safe)
 
         frames = dataset.nonempty_split("train") + ([] if recipe.hold_out else dataset.split("val"))
@@ -64,7 +67,9 @@ class Training:
         self.learner = Learner(network, recipe, self.compute, team, config.seed, self.total)
         reused = recipe.views and self.total * recipe.batch_size > len(self.store) * recipe.views
         self.load = EncodedViews(self.batches, self._encode).load if reused else self.batches.load
-        self.validation = Validation(dataset, self.learner, progress) if recipe.hold_out and dataset.split("val") else None
+        self.validation = (
+            Validation(dataset, self.learner, progress) if recipe.hold_out and dataset.split("val") else None
+        )
 
         sampled = self.store.read(list(range(0, len(self.store), max(1, len(self.store) // 8))))
         self.fov = statistics.median_low(stored_camera(record).long_fov for record in sampled)
@@ -79,18 +84,20 @@ class Training:
         journal = Journal(folder, kept_bytes, learner.step) if self.team.leads else None
         with stop_requests() as stop, self.progress.task("Training", self.total, learner.step) as advance:
             while learner.step < self.total:
-                self._step()
+                self.step()
                 stopping = self._between_steps(journal, stop.is_set())
                 advance(self.note)
                 if stopping:
                     break
         return learner.step >= self.total
 
-    def _step(self) -> None:
+    def step(self) -> None:
         picks = self.team.share(self.batches.picks(self.learner.step))
         count = self.config.recipe.accumulate
         parts = [picks[index::count] for index in range(count)]
-        terms = self.learner.take_step([self.load(part) for part in parts], [[frame for frame, _ in part] for part in parts])
+        terms = self.learner.take_step(
+            [self.load(part) for part in parts], [[frame for frame, _ in part] for part in parts]
+        )
         self.pending = {name: term + self.pending.get(name, 0) for name, term in terms.items()}
         self.pending_steps += 1
 
@@ -114,12 +121,16 @@ class Training:
             journal.record(step, "train", row)
         if validates and self.validation:
             scores = self.validation.run(self._predictor())
-            shown = ", ".join(f"{n} {scores[n]:.4f}" for n in ("loss", "abs_rel", "delta1", "epe", "bad2") if n in scores)
+            shown = ", ".join(
+                f"{n} {scores[n]:.4f}" for n in ("loss", "abs_rel", "delta1", "epe", "bad2") if n in scores
+            )
             log.info("Step %d, val: %s", step, shown)
             if journal:
                 journal.record(step, "val", scores)
         if journal and validates:
-            journal.report(self._predictor(), self.validation.frames if self.validation else self.store.frames)
+            journal.report(
+                self._predictor(), self.validation.frames if self.validation else self.store.frames
+            )
         if journal and (saves or stopping):
             journal.save(self.learner, self._card(), {"frames": len(self.store)})
         return stopping
@@ -128,7 +139,9 @@ class Training:
         sums = self.team.add(torch.stack(list(self.pending.values())))
         row = loss_row(dict(zip(self.pending, (sums / self.pending_steps).cpu(), strict=True)), self.learner)
         self.pending, self.pending_steps = {}, 0
-        weights = [weight.detach().sum() for weight in self.learner.network.parameters() if weight.requires_grad]
+        weights = [
+            weight.detach().sum() for weight in self.learner.network.parameters() if weight.requires_grad
+        ]
         if not (math.isfinite(row["loss"]) and torch.stack(weights).isfinite().all()):
             raise DepthcliError(
                 f"The loss or the weights stopped being finite by step {self.learner.step}. "
@@ -138,7 +151,9 @@ class Training:
 
     def _restore(self, folder: RunFolder) -> int:
         """Returns how much of the metrics file belongs to the state. Only the leader needs the folder."""
-        saved = self.team.from_leader(read_tensors(folder.state) if self.team.leads and folder.state.exists() else None)
+        saved = self.team.from_leader(
+            read_tensors(folder.state) if self.team.leads and folder.state.exists() else None
+        )
         if saved is None:
             return 0
         state, header = saved
@@ -157,11 +172,14 @@ class Training:
 
     def _card(self) -> ModelCard:
         config = self.config
-        spec, owner = registry().models.entry(config.model)
-        training: dict[str, Any] = {"data": config.data, "frames": len(self.store), "steps": self.learner.step}
-        size = None if spec.stereo else list(config.recipe.size)
-        kind = "disparity" if spec.stereo else "depth"
-        return ModelCard(spec.name, owner.package, kind, config.model_options, size, self.fov, training)
+        card = trained_card(config.spec, self.learner.network, config.model_options, config.recipe.size)
+        return replace(
+            card,
+            fov=self.fov,
+            training={"data": config.data, "frames": len(self.store), "steps": self.learner.step},
+        )
 
     def _predictor(self) -> Predictor:
-        return Predictor(Model(self.config.model, self.learner.network, self._card(), self.learner.familiar), self.compute)
+        return Predictor(
+            Model(self.config.model, self.learner.network, self._card(), self.learner.familiar), self.compute
+        )

@@ -36,7 +36,9 @@ class Muon(Optimizer):
                 updates = self._orthogonalise(torch.stack([self._momentum(weight) for weight in weights]))
                 size = group["lr"] * ADAM_STEP_SIZE * max(updates.shape[1:]) ** 0.5
                 for weight, update in zip(weights, updates, strict=True):
-                    weight.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update.reshape(weight.shape), alpha=size)
+                    weight.mul_(1 - group["lr"] * group["weight_decay"]).sub_(
+                        update.reshape(weight.shape), alpha=size
+                    )
 
     def _momentum(self, weight: Tensor) -> Tensor:
         assert weight.grad is not None
@@ -67,7 +69,9 @@ def make_optimisers(network: Network, recipe: Recipe, dtype: torch.dtype) -> lis
                 sorted_out[name, weight.ndim > 1].append(weight)
         for (name, decays), weights in sorted_out.items():
             rate = recipe.lr * multiple
-            groups[name].append({"params": weights, "lr": rate, "peak": rate, "weight_decay": recipe.weight_decay * decays})
+            groups[name].append(
+                {"params": weights, "lr": rate, "peak": rate, "weight_decay": recipe.weight_decay * decays}
+            )
     makers = {
         "adamw": lambda found: torch.optim.AdamW(found, betas=(0.9, 0.98), fused=True),
         "sgd": lambda found: torch.optim.SGD(found, momentum=recipe.momentum, fused=True),
@@ -102,5 +106,7 @@ def load_optimiser_tensors(optimisers: list[Optimizer], tensors: dict[str, Tenso
             if int(owner) == which:
                 weight = weights[int(index)]
                 # Fused optimisers walk raw memory, so the state must be laid out like its weight.
-                states[int(index)][name] = torch.empty_like(weight).copy_(value) if value.ndim else value.clone()
+                states[int(index)][name] = (
+                    torch.empty_like(weight).copy_(value) if value.ndim else value.clone()
+                )
         optimiser.load_state_dict(optimiser.state_dict() | {"state": states})

@@ -46,10 +46,14 @@ def train(
     with join_team(device) as team, ExitStack() as held:
         run_config, folder = team.from_leader(plan_run(given, out, resume) if team.leads else (None, None))
         assert run_config and folder
-        dataset = open_dataset(run_config.data, run_config.root, stereo=run_config.spec.stereo, **run_config.data_options)
+        dataset = open_dataset(
+            run_config.data, run_config.root, stereo=run_config.spec.stereo, **run_config.data_options
+        )
         warn_of_problems(dataset.problems)
         if not dataset.stereo and any(frame.camera is None for frame in dataset.frames):
-            log.warning("The data gives no camera, so EXIF or else a 63° view is assumed. Give --intrinsics if you can.")
+            log.warning(
+                "The data gives no camera, so EXIF or else a 63° view is assumed. Give --intrinsics if you can."
+            )
 
         torch.manual_seed(run_config.seed)
         network = build_network(run_config.spec, run_config.model_options)
@@ -82,11 +86,16 @@ def plan_run(given: Mapping[str, Any], out: str | Path | None, resume: bool) -> 
         before, config = make_config(saved).settings(), make_config(overlay(saved, given))
         for name, value in config.settings().items():
             if name not in MAY_CHANGE and value != before.get(name):
-                raise UsageError(f"{folder.path} was started with {name} = {before.get(name)!r}; it cannot resume with {value!r}.")
+                raise UsageError(
+                    f"{folder.path} was started with {name} = {before.get(name)!r}; it cannot resume with {value!r}."
+                )
         return config, folder
     config = make_config(given)
     if config.init:  # its weights fit only the options that it was built with
-        options = _initial(config.init, config.model).card.options | recipes_of(config.spec)[config.recipe_name].options
+        options = (
+            _initial(config.init, config.model).card.options
+            | recipes_of(config.spec)[config.recipe_name].options
+        )
         config = make_config(overlay({"model_options": options}, given))
     return config, folder
 
@@ -99,7 +108,9 @@ def _initial(name: str, model: str) -> StoredModel:
 
 
 def _check_unused(folder: RunFolder, resume: bool) -> None:
-    if folder.is_blank() or (resume and folder.config.exists() and (folder.state.exists() or not _has_result(folder))):
+    if folder.is_blank() or (
+        resume and folder.config.exists() and (folder.state.exists() or not _has_result(folder))
+    ):
         return
     advice = "Choose another --out" + (", or add --resume to go on with it" if folder.state.exists() else "")
     raise DepthcliError(f"{folder.path} is not empty, and nothing in it will be overwritten. {advice}.")

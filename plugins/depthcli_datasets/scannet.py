@@ -6,7 +6,19 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 
-from depthcli import Camera, Dataset, DepthcliError, Frame, Protocol, as_calibration, read_calibration, read_size, read_text, reading, walk
+from depthcli import (
+    Camera,
+    Dataset,
+    DepthcliError,
+    Frame,
+    Protocol,
+    as_calibration,
+    read_calibration,
+    read_size,
+    read_text,
+    reading,
+    walk,
+)
 from depthcli_datasets.pairing import Files, keyed, name_below, paired
 from depthcli_datasets.sens import Recording
 from depthcli_datasets.tiny_scannet import tiny_frames
@@ -39,7 +51,9 @@ def open_scannet(root: Path, stride: int | None) -> Dataset:
         frames += tiny_frames(root, folder, names, problems)
         recordings = keyed(folder, r"(.+)\.sens", names)
         for name, path in recordings.items():
-            scans[name if room_of(name) != name else name_below(root, path)] = _recorded(root, Recording(path))
+            scans[name if room_of(name) != name else name_below(root, path)] = _recorded(
+                root, Recording(path)
+            )
         if not recordings and (scan := _exported(root, folder, folders, names, problems)):
             scans.setdefault(folder.name if room_of(folder.name) != folder.name else str(folder), scan)
             folders.clear()
@@ -49,7 +63,9 @@ def open_scannet(root: Path, stride: int | None) -> Dataset:
     splits = _official_splits(lists)
     for scan in scans.values():
         chosen = scan.frames(stride or max(1, scan.count // FRAMES_PER_SCAN))
-        frames += [replace(frame, split=splits[frame.scene]) if frame.scene in splits else frame for frame in chosen]
+        frames += [
+            replace(frame, split=splits[frame.scene]) if frame.scene in splits else frame for frame in chosen
+        ]
     return Dataset(frames, PROTOCOL, problems, frames_before_stride=total)
 
 
@@ -65,7 +81,11 @@ def _official_splits(lists: Files) -> dict[str, str]:
 
 def _recorded(root: Path, recording: Recording) -> Scan:
     path = recording.path
-    scan = name_below(root, path).removesuffix(f"/{path.stem}") if path.parent.name == path.stem else name_below(root, path)
+    scan = (
+        name_below(root, path).removesuffix(f"/{path.stem}")
+        if path.parent.name == path.stem
+        else name_below(root, path)
+    )
 
     def frames(stride: int) -> list[Frame]:
         return [
@@ -83,10 +103,20 @@ def _recorded(root: Path, recording: Recording) -> Scan:
     return Scan(recording.count, frames)
 
 
-def _exported(root: Path, folder: Path, folders: list[str], names: list[str], problems: list[str]) -> Scan | None:
+def _exported(
+    root: Path, folder: Path, folders: list[str], names: list[str], problems: list[str]
+) -> Scan | None:
     if "color" in folders:  # the Python exporter, and the 25k archive
-        images, depths = keyed(folder / "color", r"(\d+)\.(?:jpe?g|png)"), keyed(folder / "depth", r"(\d+)\.png")
-        choices = ["intrinsic/intrinsic_depth.txt", "intrinsics_depth.txt", "intrinsic/intrinsic_color.txt", "intrinsics_color.txt"]
+        images, depths = (
+            keyed(folder / "color", r"(\d+)\.(?:jpe?g|png)"),
+            keyed(folder / "depth", r"(\d+)\.png"),
+        )
+        choices = [
+            "intrinsic/intrinsic_depth.txt",
+            "intrinsics_depth.txt",
+            "intrinsic/intrinsic_color.txt",
+            "intrinsics_color.txt",
+        ]
     elif "_info.txt" in names:  # the C++ exporter
         images, depths = keyed(folder, r"(.+)\.color\.jpg", names), keyed(folder, r"(.+)\.depth\.pgm", names)
         choices = ["_info.txt"]
@@ -120,7 +150,11 @@ def _info(path: Path, key: str) -> str:
 
 def _exported_camera(path: Path, image: Path, depth: Path) -> Camera:
     with reading(path, "a camera"):
-        found = as_calibration(_info(path, "m_calibrationDepthIntrinsic")) if path.name == "_info.txt" else read_calibration(path)
+        found = (
+            as_calibration(_info(path, "m_calibrationDepthIntrinsic"))
+            if path.name == "_info.txt"
+            else read_calibration(path)
+        )
     for_depth = "depth" in path.name or path.name == "_info.txt"
     cx, cy = found.centre or (0, 0)
     # The exporter can shrink the pictures without rescaling the matrix. The principal point tells.

@@ -4,7 +4,7 @@ import os
 import struct
 import zlib
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -35,20 +35,24 @@ class Recording:
         self.camera = Camera(k[0], k[5], k[2], k[6], sides[2], sides[3])
         with reading(path, "a .sens recording"):
             if not 1 <= min(sides) <= max(sides) <= LONGEST_SIDE or not 0 < self.units_per_metre < np.inf:
-                raise ValueError(f"the header's sizes {sides} or depth shift {self.units_per_metre:g} are impossible")
+                raise ValueError(
+                    f"the header's sizes {sides} or depth shift {self.units_per_metre:g} are impossible"
+                )
             if self.colour_coding not in (0, 1, 2) or self.depth_coding not in (RAW, ZLIB):
                 raise ValueError("the header names a compression other than raw, PNG, JPEG and zlib")
             if not (np.isfinite(self.camera.values).all() and min(k[0], k[5]) > 0):
                 raise ValueError("the header's depth camera has no focal length")
 
-    def _unpack(self, file: BinaryIO, layout: struct.Struct, offset: int, place: str) -> tuple:  # type: ignore[type-arg]
+    def _unpack(self, file: BinaryIO, layout: struct.Struct, offset: int, place: str) -> tuple[Any, ...]:
         self._require(offset + layout.size, place)
         file.seek(offset)
         return layout.unpack(file.read(layout.size))
 
     def _require(self, end: int, place: str) -> None:
         if end > self.length:
-            raise DepthcliError(f"{self.path}: the file is cut short in {place}. Download it again, or move it away.")
+            raise DepthcliError(
+                f"{self.path}: the file is cut short in {place}. Download it again, or move it away."
+            )
 
     def index(self, stride: int) -> list[tuple[int, int, int, int]]:
         """Number, offset, colour bytes and depth bytes of every `stride`th frame. Nothing is decoded."""
@@ -71,7 +75,11 @@ class Recording:
         name = f"{self.path}, frame {number}"
         with reading(name, "a picture"):
             data = self._bytes(offset, count)
-            return np.frombuffer(data, np.uint8).reshape(self.colour_shape) if self.colour_coding == RAW else read_image(data, name)
+            return (
+                np.frombuffer(data, np.uint8).reshape(self.colour_shape)
+                if self.colour_coding == RAW
+                else read_image(data, name)
+            )
 
     def depth(self, number: int, offset: int, count: int) -> Array:
         width, height = self.camera.size

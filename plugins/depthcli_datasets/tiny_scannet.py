@@ -17,7 +17,9 @@ LEAST_AGREEMENT = 0.7
 
 
 def tiny_frames(root: Path, folder: Path, names: list[str], problems: list[str]) -> list[Frame]:
-    images, depths, normals = (keyed(folder, rf"{role}_(.+)\.(?:png|jpe?g)", names) for role in ("color", "depth", "normal"))
+    images, depths, normals = (
+        keyed(folder, rf"{role}_(.+)\.(?:png|jpe?g)", names) for role in ("color", "depth", "normal")
+    )
     if not images:
         return []
     normal_of = {image: normals[key] for key, image in images.items() if key in normals}
@@ -53,8 +55,12 @@ def _find_axes(compared: list[tuple[Path, Path]]) -> Array | None:
         ours, theirs = estimate_normals(read_map(depth, 1000), CAMERA), _decode(normals)
         if ours.shape == theirs.shape:
             agreement += ours.reshape(-1, 3).T @ theirs.reshape(-1, 3)
-            count += np.count_nonzero(ours.any(axis=-1) & theirs.any(axis=-1))
-    choices = [np.eye(3, dtype=np.float32)[list(order)] * np.float32(signs) for order in itertools.permutations(range(3)) for signs in itertools.product((1, -1), repeat=3)]  # type: ignore[arg-type]
+            count += int((ours.any(axis=-1) & theirs.any(axis=-1)).sum())
+    choices = [
+        np.eye(3, dtype=np.float32)[list(order)] * np.array(signs, np.float32)
+        for order in itertools.permutations(range(3))
+        for signs in itertools.product((1, -1), repeat=3)
+    ]
     best: Array = max(choices, key=lambda axes: float((axes * agreement).sum()))
     return best if count and (best * agreement).sum() > LEAST_AGREEMENT * count else None
 

@@ -14,7 +14,11 @@ VISIBLE = 255
 
 def open_middlebury(root: Path) -> Dataset:
     # MotorcycleE, PianoL and Piano-imperfect are other takes of one scene.
-    return _open(root, r"[ELP]?(-(im)?perfect)?$", Protocol("at the pictures' own size; the standard figure is bad2_noc"))
+    return _open(
+        root,
+        r"[ELP]?(-(im)?perfect)?$",
+        Protocol("at the pictures' own size; the standard figure is bad2_noc"),
+    )
 
 
 def open_eth3d(root: Path) -> Dataset:

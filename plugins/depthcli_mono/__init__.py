@@ -12,14 +12,19 @@ DINO_QUICK = Recipe(
     views=6, validate_every=20, options={"tune": False},
 )  # fmt: skip
 DINO_FULL = replace(
-    DINO_QUICK, epochs=24, steps=0, views=0, validate_every=6, options={"tune": True, "adapted_layers": 8}
+    DINO_QUICK, epochs=20, steps=0, views=0, validate_every=5, options={"tune": True, "adapted_layers": 8}
 )
 DINO = ModelSpec(
     "dino",
     "DINOv2 under a light decoder: metric depth for rooms, following the focal length.",
     "depthcli_mono.dino.network:Dino",
     options=(
-        Option("encoder", "facebook/dinov2-small", "A DINOv2 or ResNet on the hub, or its folder.", at_prediction=True),
+        Option(
+            "encoder",
+            "facebook/dinov2-small",
+            "A DINOv2 or ResNet on the hub, or its folder.",
+            at_prediction=True,
+        ),
         Option("adapted_layers", 0, "How many of DINOv2's last layers get low-rank adapters.", minimum=0),
         Option("tune", False, "Train the adapters too, which is several times slower."),
     ),
@@ -30,7 +35,7 @@ DINO = ModelSpec(
     default=True,
 )
 
-EIGEN_JOINT = Recipe(lr=3e-4, size=(304, 228), target_size=(74, 55), zoom=1.5, zoom_share=0.5, rotation=5)
+EIGEN_JOINT = Recipe(lr=2e-4, size=(304, 228), target_size=(74, 55), zoom=1.5, zoom_share=0.5, rotation=5)
 EIGEN_PAPER = replace(
     EIGEN_JOINT, batch_size=32, optimizer="sgd", lr=1e-3, weight_decay=1e-4, warmup=0, cooldown=0, normal_weight=0,
     zoom_share=1, options={"stages": "coarse-then-fine", "loss": "scale-invariant", "rates": "paper"},
@@ -40,9 +45,19 @@ EIGEN = ModelSpec(
     "The coarse and fine network of Eigen, Puhrsch and Fergus (2014).",
     "depthcli_mono.eigen:Eigen",
     options=(
-        Option("stages", "joint", "Train both stacks at once, or as the paper does.", choices=("joint", "coarse-then-fine")),
+        Option(
+            "stages",
+            "joint",
+            "Train both stacks at once, or as the paper does.",
+            choices=("joint", "coarse-then-fine"),
+        ),
         Option("loss", "absolute", "The depth term.", choices=("absolute", "scale-invariant")),
-        Option("rates", "equal", "One learning rate, or the paper's for each layer.", choices=("equal", "paper")),
+        Option(
+            "rates",
+            "adam",
+            "Each layer's learning rate: suited to Adam, or the paper's.",
+            choices=("adam", "paper"),
+        ),
     ),
     recipe=EIGEN_JOINT,
     other_recipes={"paper": EIGEN_PAPER},

@@ -11,13 +11,20 @@ from depthcli import Network, Output, Recipe, Truth, Views
 from depthcli_mono.losses import log_errors, normal_term
 
 INPUT, OUTPUT = (228, 304), (55, 74)
+DENSE_INPUTS = 256 * 6 * 8
+FEATURE_GAIN = 0.05
+"""As in the release, a small gain keeps the first steps from killing the dense layer."""
 MEAN_LOG_DEPTH = 0.8247
+RATES = {"adam": (4, 1, 1, 0.2, 0.1), "paper": (1, 100, 1, 10, 1)}
+"""Multiples of the learning rate: the coarse convolutions, the dense layers, and each fine layer."""
 COARSE_SHARE = 2 / 3.5
 """The paper trains the coarse stack on 2M samples, then the fine one on 1.5M."""
 
 
-def _pooled() -> list[nn.Module]:
-    return [nn.MaxPool2d(3, 2), nn.ReLU(inplace=True)]
+def _activation(channels: int) -> list[nn.Module]:
+    """Batch statistics, with no weights, stand in for the paper's ImageNet pretraining and response
+    normalisation. Without either, the network learns little more than the mean map."""
+    return [nn.BatchNorm2d(channels, affine=False), nn.ReLU()]
 
 
 class Eigen(Network):
@@ -25,19 +32,21 @@ class Eigen(Network):
 
     def __init__(self, stages: str, loss: str, rates: str) -> None:
         super().__init__()
-        self.staged, self.scale_invariant, self.paper_rates = stages != "joint", loss != "absolute", rates == "paper"
+        self.staged, self.scale_invariant, self.rates = stages != "joint", loss != "absolute", RATES[rates]
         self.coarse_convolutions = nn.Sequential(
-            nn.Conv2d(3, 96, 11, stride=4, padding=2), *_pooled(),
-            nn.Conv2d(96, 256, 5, padding=2), *_pooled(),
-            nn.Conv2d(256, 384, 3, padding=1), nn.ReLU(inplace=True),
-            nn.Conv2d(384, 384, 3, padding=1), nn.ReLU(inplace=True),
-            nn.Conv2d(384, 256, 3, padding=1), *_pooled(),
+            nn.Conv2d(3, 96, 11, stride=4, padding=2), nn.MaxPool2d(3, 2), *_activation(96),
+            nn.Conv2d(96, 256, 5, padding=2), nn.MaxPool2d(3, 2), *_activation(256),
+            nn.Conv2d(256, 384, 3, padding=1), *_activation(384),
+            nn.Conv2d(384, 384, 3, padding=1), *_activation(384),
+            nn.Conv2d(384, 256, 3, padding=1), nn.MaxPool2d(3, 2), *_activation(256)[::-1],
         )  # fmt: skip
         self.coarse_dense = nn.Sequential(
-            nn.Flatten(), nn.Linear(256 * 6 * 8, 4096), nn.ReLU(), nn.Dropout(0.5), nn.Linear(4096, 55 * 74)
+            nn.Linear(DENSE_INPUTS, 4096), nn.ReLU(), nn.Dropout(0.5), nn.Linear(4096, 55 * 74)
         )
-        self.fine1 = nn.Sequential(nn.Conv2d(3, 63, 9, stride=2, padding=1), *_pooled())
-        self.fine3 = nn.Sequential(nn.Conv2d(64, 64, 5, padding=2, padding_mode="replicate"), nn.ReLU(inplace=True))
+        self.fine1 = nn.Sequential(nn.Conv2d(3, 63, 9, stride=2, padding=1), nn.MaxPool2d(3, 2), nn.ReLU())
+        self.fine3 = nn.Sequential(
+            nn.Conv2d(64, 64, 5, padding=2, padding_mode="replicate"), nn.ReLU(inplace=True)
+        )
         self.fine4 = nn.Conv2d(64, 1, 5, padding=2, padding_mode="replicate")
         self.coarse_only: Tensor
         self.register_buffer("coarse_only", torch.tensor(False))
@@ -65,15 +74,23 @@ class Eigen(Network):
         self.uses_fine = not self.staged or progress >= COARSE_SHARE
         self.trains_coarse = not self.staged or not self.uses_fine
         self.coarse_only.fill_(not self.uses_fine)
-        self.coarse_dense.train(self.trains_coarse)
+        for part in (self.coarse_convolutions, self.coarse_dense):
+            part.train(self.trains_coarse)
 
     def forward(self, views: Views) -> Tensor:
-        image = views.image if views.image.shape[-2:] == INPUT else interpolate(views.image, INPUT, mode="bilinear")
+        image = (
+            views.image
+            if views.image.shape[-2:] == INPUT
+            else interpolate(views.image, INPUT, mode="bilinear")
+        )
         image = (image - 0.43) / 0.3
         with torch.set_grad_enabled(self.trains_coarse and torch.is_grad_enabled()):
-            log_depth = self.coarse_dense(self.coarse_convolutions(image)).view(-1, 1, *OUTPUT)
+            features = self.coarse_convolutions(image).flatten(1) * FEATURE_GAIN
+            log_depth = self.coarse_dense(features).view(-1, 1, *OUTPUT)
         if self.uses_fine:
-            joined = torch.cat([log_depth, self.fine1(image)], dim=1).contiguous(memory_format=torch.channels_last)
+            joined = torch.cat([log_depth, self.fine1(image)], dim=1).contiguous(
+                memory_format=torch.channels_last
+            )
             hidden = self.fine3(joined)
             with torch.autocast(image.device.type, enabled=False):
                 log_depth = self.fine4(hidden.float())
@@ -87,5 +104,5 @@ class Eigen(Network):
         return {"depth": depth, "normal": normal_term(output, truth, recipe)}
 
     def rate_groups(self) -> Iterable[tuple[Iterable[nn.Parameter], float]]:
-        parts = {self.coarse_convolutions: 1, self.coarse_dense: 100, self.fine1: 1, self.fine3: 10, self.fine4: 1}
-        return [(part.parameters(), multiple if self.paper_rates else 1) for part, multiple in parts.items()]
+        parts = self.coarse_convolutions, self.coarse_dense, self.fine1, self.fine3, self.fine4
+        return [(part.parameters(), multiple) for part, multiple in zip(parts, self.rates, strict=True)]

@@ -15,4 +15,6 @@ def log_errors(pred: Tensor, target: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 def normal_term(output: Output, truth: Truth, recipe: Recipe) -> Tensor:
     assert truth.normals is not None
-    return depth_normal_loss(output.values, truth.values, truth.normals, truth.intrinsics, form=recipe.normal_form).normal
+    return depth_normal_loss(
+        output.values, truth.values, truth.normals, truth.intrinsics, form=recipe.normal_form
+    ).normal

@@ -13,7 +13,9 @@ from support import millimetres, rgbd_folder, save
 @pytest.fixture
 def decoded(monkeypatch):
     names, decode = [], store.FrameStore._decode
-    monkeypatch.setattr(store.FrameStore, "_decode", lambda self, frame: names.append(frame.name) or decode(self, frame))
+    monkeypatch.setattr(
+        store.FrameStore, "_decode", lambda self, frame: names.append(frame.name) or decode(self, frame)
+    )
     return names
 
 
@@ -52,11 +54,16 @@ def test_empty_and_broken_frames_are_named_skipped_and_counted(tmp_path, caplog)
     for _ in range(2):  # the second time from the cache
         caplog.clear()
         assert depths(root) == [1, 4]
-        assert all(text in caplog.text for text in ("1.png: it has no known depth", "2.png: cannot be read", "Skipped 2 of 4"))
+        assert all(
+            text in caplog.text
+            for text in ("1.png: it has no known depth", "2.png: cannot be read", "Skipped 2 of 4")
+        )
 
 
 @pytest.mark.parametrize("scenes", [2, 3, 40, 300])
 def test_splits_keep_scenes_whole(scenes):
-    frames = with_splits([Frame(f"{scene}/{n}", f"room {scene}", None, None) for scene in range(scenes) for n in range(3)])
+    frames = with_splits(
+        [Frame(f"{scene}/{n}", f"room {scene}", None, None) for scene in range(scenes) for n in range(3)]
+    )
     train, val = ({frame.scene for frame in frames if frame.split == split} for split in ("train", "val"))
     assert train and val and not train & val and len(val) <= max(1, 0.2 * scenes)

@@ -12,7 +12,9 @@ PICTURE = noise_picture()
 
 
 def depths(root, **options):
-    return [float(frame.read_target()[0, 0]) for frame in depthcli.open_dataset("folder", root, **options).frames]
+    return [
+        float(frame.read_target()[0, 0]) for frame in depthcli.open_dataset("folder", root, **options).frames
+    ]
 
 
 @pytest.mark.parametrize(
@@ -27,7 +29,10 @@ def depths(root, **options):
 )
 def test_sibling_folders(tmp_path, image, depth):
     for number in (1, 2, 10):
-        save(image.format(number), noise_picture(128, 96)), save(depth.format(number), millimetres(1000 * number))
+        (
+            save(image.format(number), noise_picture(128, 96)),
+            save(depth.format(number), millimetres(1000 * number)),
+        )
     save((tmp_path / image.format(1)).with_name("._1.png"), b"litter")
     assert depths(tmp_path, scale=1000) == [1, 2, 10]
 
@@ -46,7 +51,8 @@ def test_ultralytics_layout(tmp_path):
     "text",
     [
         "image,depth\nimages/2.png,depth/2.png\nimages/0.png,depth/0.png\n",
-        "\ufeffMy list;;\r\n\r\nNotes;Depth file;RGB\r\nx;depth\\2.png;images\\2.png\r\n;;\r\n;depth\\0.png;images\\0.png",
+        "\ufeffMy list;;\r\n\r\nNotes;Depth file;RGB\r\nx;depth\\2.png;images\\2.png"
+        "\r\n;;\r\n;depth\\0.png;images\\0.png",
         'sep=,\n"Image path", "Depth map"\n"images/2.png", "depth/2.png"\n# later\n ./images/0.png , depth/0.png \n',
         "image\tdepth\rimages/2.png\tdepth/2.png\rimages/0.png\tdepth/0.png\r",
     ],
@@ -57,25 +63,39 @@ def test_csv_lists_as_people_save_them(tmp_path, text):
 
 
 def test_csv_splits_scenes_and_missing_files(tmp_path):
-    rows = "image,depth,split,scene\nimages/0.png,depth/0.png,Train,a\nimages/1.png,depth/1.png,validation,b\nimages/2.png,depth/9.png,,\n"
+    rows = "image,depth,split,scene\nimages/0.png,depth/0.png,Train,a\n"
+    rows += "images/1.png,depth/1.png,validation,b\nimages/2.png,depth/9.png,,\n"
     dataset = depthcli.open_dataset("folder", save(rgbd_folder(tmp_path) / "list.csv", rows))
     assert [(frame.split, frame.scene) for frame in dataset.frames] == [("train", "a"), ("val", "b")]
     assert dataset.problems == [f"{tmp_path / 'list.csv'}, line 4: there is no depth file 'depth/9.png'"]
 
 
 def test_stereo_folders(tmp_path):
-    save("left/a.png", PICTURE), save("right/a.png", PICTURE[::-1]), save("disparity/a.pfm", np.full((48, 64), 7.5))
+    (
+        save("left/a.png", PICTURE),
+        save("right/a.png", PICTURE[::-1]),
+        save("disparity/a.pfm", np.full((48, 64), 7.5)),
+    )
     (frame,) = depthcli.open_dataset("folder", tmp_path).frames
     assert np.array_equal(frame.read_right(), PICTURE[::-1]) and frame.read_target()[0, 0] == 7.5
 
 
 def test_the_camera_is_in_pixels_of_the_picture_and_the_nearest_file_wins(tmp_path):
     for recording in ("a", "b"):
-        save(f"{recording}/images/0.png", noise_picture(128, 96)), save(f"{recording}/depth/0.png", millimetres(1000))
-    save("dataset.toml", "\ufeffscale = '1000'\r\n[camera]\r\nFX = 100\r\n"), save("b/intrinsics.txt", "120 120 63.5 47.5")
+        (
+            save(f"{recording}/images/0.png", noise_picture(128, 96)),
+            save(f"{recording}/depth/0.png", millimetres(1000)),
+        )
+    (
+        save("dataset.toml", "\ufeffscale = '1000'\r\n[camera]\r\nFX = 100\r\n"),
+        save("b/intrinsics.txt", "120 120 63.5 47.5"),
+    )
 
     def focals(**options):
-        return [frame.read_camera((64, 48)).fx for frame in depthcli.open_dataset("folder", tmp_path, **options).frames]
+        return [
+            frame.read_camera((64, 48)).fx
+            for frame in depthcli.open_dataset("folder", tmp_path, **options).frames
+        ]
 
     assert focals() == [50, 60]
     assert focals(fov=90) == pytest.approx([32, 32])
@@ -112,17 +132,32 @@ def test_floats_are_metres_unless_that_is_absurd(tmp_path):
 def test_data_info_counts_and_lists_what_is_wrong(cli, tmp_path):
     root = rgbd_folder(tmp_path, count=7)
     (root / "depth/3.png").unlink()
-    save(root / "depth/4.png", millimetres(0)), save(root / "depth/5.png", PICTURE), save(root / "depth/6.png", millimetres(1, 48, 64))
+    (
+        save(root / "depth/4.png", millimetres(0)),
+        save(root / "depth/5.png", PICTURE),
+        save(root / "depth/6.png", millimetres(1, 48, 64)),
+    )
     found = json.loads(cli("data", "info", "folder", "--root", root, "--json").stdout)
     assert (found["frames"], found["median_depth"], found["depth_range"]) == (6, 2, [1, 3])
     assert (found["valid_fraction"], found["intrinsics"]) == (0.5, [52, 52, 31.5, 23.5])
-    causes = ["3.png: it has no depth file", "4.png: it has no known", "5.png: this is colour", "6.png: it is 48×64"]
+    causes = [
+        "3.png: it has no depth file",
+        "4.png: it has no known",
+        "5.png: this is colour",
+        "6.png: it is 48×64",
+    ]
     assert all(cause in problem for cause, problem in zip(causes, found["problems"], strict=True))
 
 
-@pytest.mark.parametrize(("stored", "read_as", "advice"), [(5000, 1000, "--scale 5000"), (1000, 1, "--scale 1000"), (5000, 5000, "No problems")])
+@pytest.mark.parametrize(
+    ("stored", "read_as", "advice"),
+    [(5000, 1000, "--scale 5000"), (1000, 1, "--scale 1000"), (5000, 5000, "No problems")],
+)
 def test_data_info_names_the_likely_scale(cli, stored, read_as, advice):
-    save("images/a.png", PICTURE), save("depth/a.png", (np.linspace(0.7, 3.5, 48 * 64).reshape(48, 64) * stored).astype(np.uint16))
+    (
+        save("images/a.png", PICTURE),
+        save("depth/a.png", (np.linspace(0.7, 3.5, 48 * 64).reshape(48, 64) * stored).astype(np.uint16)),
+    )
     printed = cli("data", "info", "folder", "--root", ".", "--scale", read_as).stdout
     assert advice in printed and f"to {3.5 * stored / read_as:.3g} m" in printed
 

@@ -21,7 +21,9 @@ def splits_of(dataset):
     return {frame.name.rpartition("/")[2]: frame.split for frame in dataset.frames}
 
 
-@pytest.mark.parametrize("name", ["nyu", "scannet", "sintel", "kitti", "middlebury", "eth3d", "sceneflow", "tum", "7scenes"])
+@pytest.mark.parametrize(
+    "name", ["nyu", "scannet", "sintel", "kitti", "middlebury", "eth3d", "sceneflow", "tum", "7scenes"]
+)
 def test_missing_data_says_where_to_get_it(cli, name):
     assert "Expected" in cli("data", "info", name, status=1).stderr
     assert "Expected" in cli("data", "info", name, "--root", ".", status=1).stderr
@@ -29,16 +31,28 @@ def test_missing_data_says_where_to_get_it(cli, name):
 
 def test_the_root_comes_from_the_environment_then_the_data_folder(tmp_path, monkeypatch):
     for home, value in (("data", 1000), ("elsewhere", 2000)):
-        save(f"{home}/nyu/test/a/rgb_1.jpg", PICTURE), save(f"{home}/nyu/test/a/sync_depth_1.png", millimetres(value))
+        (
+            save(f"{home}/nyu/test/a/rgb_1.jpg", PICTURE),
+            save(f"{home}/nyu/test/a/sync_depth_1.png", millimetres(value)),
+        )
     assert depthcli.open_dataset("nyu").frames[0].read_target()[0, 0] == 1
     monkeypatch.setenv("DEPTHCLI_DATA", str(tmp_path / "elsewhere"))
     assert depthcli.open_dataset("nyu").frames[0].read_target()[0, 0] == 2
 
 
 def test_nyu_in_the_bts_layout(tmp_path):
-    folders = ["official_splits/test/kitchen", "official_splits/train/kitchen", "sync/den_0001a", "sync/den_0001b", "sync/hall_0002"]
+    folders = [
+        "official_splits/test/kitchen",
+        "official_splits/train/kitchen",
+        "sync/den_0001a",
+        "sync/den_0001b",
+        "sync/hall_0002",
+    ]
     for number, folder in enumerate(folders):
-        save(f"x/{folder}/rgb_{number:05d}.jpg", PICTURE), save(f"x/{folder}/sync_depth_{number:05d}.png", millimetres(2500))
+        (
+            save(f"x/{folder}/rgb_{number:05d}.jpg", PICTURE),
+            save(f"x/{folder}/sync_depth_{number:05d}.png", millimetres(2500)),
+        )
     dataset = depthcli.open_dataset("nyu", tmp_path)
     splits = splits_of(dataset)
     assert splits["rgb_00000"] == "test" and "rgb_00001" not in splits
@@ -50,7 +64,12 @@ def test_nyu_in_the_bts_layout(tmp_path):
 def test_nyu_labelled_mat(tmp_path):
     with h5py.File(tmp_path / "nyu_depth_v2_labeled.mat", "w") as file:
         file["images"], file["depths"], file["rawDepths"] = [PICTURE.T] * 3, [RAMP.T + 1] * 3, [RAMP.T] * 3
-        names = [file.create_dataset(f"#refs#/{i}", data=np.array([[ord(c)] for c in f"room_000{i}"], np.uint16)).ref for i in range(3)]
+        names = [
+            file.create_dataset(
+                f"#refs#/{i}", data=np.array([[ord(c)] for c in f"room_000{i}"], np.uint16)
+            ).ref
+            for i in range(3)
+        ]
         file.create_dataset("scenes", data=[names], dtype=h5py.ref_dtype)
     with pytest.raises(DepthcliError, match=r"splits\.mat"):
         depthcli.open_dataset("nyu", tmp_path)
@@ -58,7 +77,9 @@ def test_nyu_labelled_mat(tmp_path):
     (frame,) = depthcli.open_dataset("nyu", tmp_path).split("test")
     assert (frame.name, frame.scene) == ("rgb_00000", "room_0000")
     assert np.array_equal(frame.read_image(), PICTURE) and np.array_equal(frame.read_target(), RAMP)
-    assert np.array_equal(depthcli.open_dataset("nyu", tmp_path, filled=True).frames[0].read_target(), RAMP + 1)
+    assert np.array_equal(
+        depthcli.open_dataset("nyu", tmp_path, filled=True).frames[0].read_target(), RAMP + 1
+    )
 
 
 def test_nyu_fastdepth(tmp_path):
@@ -67,7 +88,9 @@ def test_nyu_fastdepth(tmp_path):
             file["rgb"], file["depth"] = PICTURE.transpose(2, 0, 1), RAMP
     dataset = depthcli.open_dataset("nyu", tmp_path)
     assert splits_of(dataset) == {"00001": "train", "00002": "test"}
-    assert np.array_equal(dataset.frames[1].read_image(), PICTURE) and np.array_equal(dataset.frames[1].read_target(), RAMP)
+    assert np.array_equal(dataset.frames[1].read_image(), PICTURE) and np.array_equal(
+        dataset.frames[1].read_target(), RAMP
+    )
 
 
 def dpt_bytes(depth):
@@ -81,7 +104,10 @@ def test_sintel_depth_without_its_sky(tmp_path):
     depth = RAMP.copy()
     depth[0, :2] = 1e11, 1e5
     save("a/training/clean/alley_2/frame_0001.png", PICTURE)
-    save("b/training/depth/alley_2/frame_0001.dpt", dpt_bytes(depth)), save("b/training/camdata_left/alley_2/frame_0001.cam", CAM)
+    (
+        save("b/training/depth/alley_2/frame_0001.dpt", dpt_bytes(depth)),
+        save("b/training/camdata_left/alley_2/frame_0001.cam", CAM),
+    )
     (frame,) = depthcli.open_dataset("sintel", tmp_path, rendering="clean").frames
     assert frame.read_target()[0, :3].tolist() == [0, 0, RAMP[0, 2]]
     assert frame.read_camera((64, 48)).values == (70, 71, 31.5, 23.5)
@@ -105,11 +131,17 @@ def test_random_dpt_files_read_back():
         assert np.array_equal(sintel.read_dpt(save("a.dpt", dpt_bytes(depth))), depth)
 
 
-@pytest.mark.parametrize(("read", "whole"), [(sintel.read_dpt, dpt_bytes(RAMP[:3, :4])), (sintel.read_cam, CAM)], ids=["dpt", "cam"])
+@pytest.mark.parametrize(
+    ("read", "whole"),
+    [(sintel.read_dpt, dpt_bytes(RAMP[:3, :4])), (sintel.read_cam, CAM)],
+    ids=["dpt", "cam"],
+)
 def test_cut_and_lying_sintel_files_are_named(read, whole):
     draw = random.Random(0)
     lies = [whole[:4] + lie + whole[12:] for lie in (b"\xff" * 8, b"\xff\xff\xff\x7f" * 2, bytes(8))]
-    for data in [whole[: draw.randrange(len(whole))] for _ in range(30)] + lies + [b"HEIP" + whole[4:], whole + b"x"]:
+    for data in (
+        [whole[: draw.randrange(len(whole))] for _ in range(30)] + lies + [b"HEIP" + whole[4:], whole + b"x"]
+    ):
         with pytest.raises(DepthcliError, match=r"bad\.bin: cannot be read"):
             read(save("bad.bin", data))
 
@@ -120,20 +152,33 @@ def test_kitti_depth_with_the_eigen_list(tmp_path):
         for number in (4, 5, 6):
             save(f"raw/2011_09_26/{drive}/image_02/data/{number:010d}.png", PICTURE)
         for number in (5, 6):
-            save(f"annotated/train/{drive}/proj_depth/groundtruth/image_02/{number:010d}.png", millimetres(2560))
-    save("raw/2011_09_26/calib_cam_to_cam.txt", "P_rect_02: 70 0 30 4 0 70 20 0 0 0 1 0\nP_rect_03: 70 0 30 -31 0 70 20 0 0 0 1 0")
+            save(
+                f"annotated/train/{drive}/proj_depth/groundtruth/image_02/{number:010d}.png",
+                millimetres(2560),
+            )
+    save(
+        "raw/2011_09_26/calib_cam_to_cam.txt",
+        "P_rect_02: 70 0 30 4 0 70 20 0 0 0 1 0\nP_rect_03: 70 0 30 -31 0 70 20 0 0 0 1 0",
+    )
     save("eigen_test_files_with_gt.txt", f"2011_09_26/{drives[1]}/image_02/data/0000000005.png None 721.5")
     dataset = depthcli.open_dataset("kitti", tmp_path)
     (test,) = dataset.split("test")
     assert len(dataset.frames) == 3 and not dataset.problems
-    assert (test.scene, test.read_target()[0, 0], test.read_camera((64, 48)).values) == (drives[1], 10, (70, 70, 30, 20))
+    assert (test.scene, test.read_target()[0, 0], test.read_camera((64, 48)).values) == (
+        drives[1],
+        10,
+        (70, 70, 30, 20),
+    )
     assert crop_slices(dataset.protocol.crop, (1242, 375)) == (slice(153, 371), slice(44, 1197))
 
 
 def test_kitti_stereo(tmp_path):
     for part in ("training/image_2", "training/image_3", "testing/image_2"):
         save(f"{part}/000046_10.png", PICTURE), save(f"{part}/000046_11.png", PICTURE)
-    save("training/disp_occ_0/000046_10.png", millimetres(384)), save("training/disp_noc_0/000046_10.png", millimetres(0))
+    (
+        save("training/disp_occ_0/000046_10.png", millimetres(384)),
+        save("training/disp_noc_0/000046_10.png", millimetres(0)),
+    )
     dataset = depthcli.open_dataset("kitti", tmp_path)
     (frame,) = dataset.frames
     assert frame.read_target()[0, 0] == 1.5 and not frame.visible().any() and dataset.protocol.pooled_outliers
@@ -141,7 +186,10 @@ def test_kitti_stereo(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "pictures", "truths", "takes"),
-    [("middlebury", "trainingQ", "trainingQ", ("Piano", "PianoL")), ("eth3d", "two_view_training", "two_view_training_gt", ("yard_1l", "yard_2s"))],
+    [
+        ("middlebury", "trainingQ", "trainingQ", ("Piano", "PianoL")),
+        ("eth3d", "two_view_training", "two_view_training_gt", ("yard_1l", "yard_2s")),
+    ],
 )
 def test_two_view_sets(tmp_path, name, pictures, truths, takes):
     disparity, mask = RAMP.copy(), np.full((48, 64), 255, np.uint8)
@@ -151,7 +199,11 @@ def test_two_view_sets(tmp_path, name, pictures, truths, takes):
         save(f"{truths}/{take}/disp0GT.pfm", disparity), save(f"{truths}/{take}/mask0nocc.png", mask)
     first, second = depthcli.open_dataset(name, tmp_path).frames
     assert first.scene == second.scene
-    assert first.read_target()[0, :2].tolist() == [0, RAMP[0, 1]] and first.visible()[0, :3].tolist() == [True, False, True]
+    assert first.read_target()[0, :2].tolist() == [0, RAMP[0, 1]] and first.visible()[0, :3].tolist() == [
+        True,
+        False,
+        True,
+    ]
 
 
 def test_sceneflow(tmp_path):
@@ -165,8 +217,13 @@ def test_sceneflow(tmp_path):
 
 def test_tum(tmp_path):
     folder = tmp_path / "rgbd_dataset_freiburg3_office"
-    for stream, times, content in (("rgb", (1.0, 1.03, 1.5), PICTURE), ("depth", (1.019, 1.6), millimetres(7500))):
-        save(folder / f"{stream}.txt", "# comment\n" + "".join(f"{t} {stream}/{t}.png\n" for t in (*times, 9)))
+    for stream, times, content in (
+        ("rgb", (1.0, 1.03, 1.5), PICTURE),
+        ("depth", (1.019, 1.6), millimetres(7500)),
+    ):
+        save(
+            folder / f"{stream}.txt", "# comment\n" + "".join(f"{t} {stream}/{t}.png\n" for t in (*times, 9))
+        )
         for time in times:
             save(folder / f"{stream}/{time}.png", content)
     dataset = depthcli.open_dataset("tum", tmp_path)
@@ -180,7 +237,10 @@ def test_seven_scenes(tmp_path):
     depth = millimetres(1500)
     depth[0, 0] = 65535
     for sequence in (1, 2):
-        save(f"chess/seq-0{sequence}/frame-000000.color.png", PICTURE), save(f"chess/seq-0{sequence}/frame-000000.depth.png", depth)
+        (
+            save(f"chess/seq-0{sequence}/frame-000000.color.png", PICTURE),
+            save(f"chess/seq-0{sequence}/frame-000000.depth.png", depth),
+        )
     save("chess/TestSplit.txt", "sequence2\r\n")
     (frame,) = depthcli.open_dataset("7scenes", tmp_path).split("test")
     assert frame.name == "chess/seq-02/frame-000000.color" and frame.read_target()[0, :2].tolist() == [0, 1.5]
@@ -191,5 +251,8 @@ def test_synthetic_rooms_follow_their_seed():
         return depthcli.open_dataset("synthetic", resolution="32x24", **options).frames[0].read_image()
 
     assert np.array_equal(picture(), picture(rooms=3)) and not np.array_equal(picture(), picture(room_seed=1))
-    depths = [frame.read_target() for frame in depthcli.open_dataset("synthetic", resolution="32x24", rooms=40).frames]
+    depths = [
+        frame.read_target()
+        for frame in depthcli.open_dataset("synthetic", resolution="32x24", rooms=40).frames
+    ]
     assert np.min(depths) > 0.05 and np.max(depths) < 10

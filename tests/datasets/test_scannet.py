@@ -24,10 +24,15 @@ def test_random_recordings_read_back(tmp_path):
     draw = np.random.default_rng(0)
     for case in range(20):
         width, height = draw.integers(1, 40, 2)
-        frames = [(noise_picture(2 * width, 2 * height, seed), draw.integers(0, 65536, (height, width), np.uint16)) for seed in range(draw.integers(1, 5))]
+        frames = [
+            (noise_picture(2 * width, 2 * height, seed), draw.integers(0, 65536, (height, width), np.uint16))
+            for seed in range(draw.integers(1, 5))
+        ]
         path = save(tmp_path / f"{case}.sens", sens_bytes(frames, codings=draw.integers(0, 2, 2), shift=500))
         for frame, (picture, depth) in zip(scannet(path).frames, frames, strict=True):
-            assert np.array_equal(frame.read_image(), picture) and np.array_equal(frame.read_target(), depth / np.float32(500))
+            assert np.array_equal(frame.read_image(), picture) and np.array_equal(
+                frame.read_target(), depth / np.float32(500)
+            )
 
 
 def test_a_stride_decodes_only_its_frames(tmp_path, monkeypatch):
@@ -77,7 +82,9 @@ def test_each_scan_has_its_own_colour_size_and_lost_poses_are_harmless(tmp_path)
     lost = np.full(16, -np.inf, "<f4").tobytes()
     save(tmp_path / "scene0000_00.sens", sens_bytes(frames_of(1, (128, 96)), (60, 62, 31.5, 23.5), pose=lost))
     save(tmp_path / "scene0704_00.sens", sens_bytes(frames_of(1, (64, 48)), (50, 52, 30.5, 22.5)))
-    cameras = [frame.read_camera(frame.read_image().shape[1::-1]).values for frame in scannet(tmp_path).frames]
+    cameras = [
+        frame.read_camera(frame.read_image().shape[1::-1]).values for frame in scannet(tmp_path).frames
+    ]
     assert cameras == [(120, 124, 63.5, 47.5), (50, 52, 30.5, 22.5)]
 
 
@@ -89,8 +96,14 @@ def test_scans_of_one_room_share_a_split_and_official_lists_decide(tmp_path):
     assert len(sides) == 12 and {split for _, split in sides} == {"train", "val"}
 
     save(tmp_path / "Benchmark/scannetv2_val.txt", "scene0003_00\r\n")
-    save(tmp_path / "Benchmark/scannetv2_train.txt", "\n".join(f"scene{room:04d}_00" for room in range(12) if room != 3))
-    assert [frame.name for frame in scannet(tmp_path).split("val")] == ["scene0003_00/000000", "scene0003_01/000000"]
+    save(
+        tmp_path / "Benchmark/scannetv2_train.txt",
+        "\n".join(f"scene{room:04d}_00" for room in range(12) if room != 3),
+    )
+    assert [frame.name for frame in scannet(tmp_path).split("val")] == [
+        "scene0003_00/000000",
+        "scene0003_01/000000",
+    ]
 
 
 DEPTH_K, COLOUR_K = matrix_text(matrix4(60, 62, 31.5, 23.5)), matrix_text(matrix4(120, 124, 63.5, 47.5))
@@ -122,7 +135,10 @@ def test_exported_layouts(tmp_path, colour, depth, camera, text):
 
 
 def test_a_shrunk_export_keeps_the_full_size_matrix(tmp_path):
-    save(tmp_path / "color/0.jpg", noise_picture(320, 240)), save(tmp_path / "depth/0.png", millimetres(900, 320, 240))
+    (
+        save(tmp_path / "color/0.jpg", noise_picture(320, 240)),
+        save(tmp_path / "depth/0.png", millimetres(900, 320, 240)),
+    )
     save(tmp_path / "intrinsic/intrinsic_depth.txt", matrix_text(matrix4(578, 578, 319.5, 239.5)))
     assert scannet(tmp_path).frames[0].read_camera((320, 240)).values == (289, 289, 159.5, 119.5)
 
@@ -135,6 +151,9 @@ def test_tiny_scannets_normals_are_turned_into_camera_axes(tmp_path, axes):
         for index, normal in enumerate(normals):
             save(tmp_path / split / f"color_{index}.png", noise_picture(320, 240))
             save(tmp_path / split / f"depth_{index}.png", (plane(camera, normal, 2) * 1000).astype(np.uint16))
-            save(tmp_path / split / f"normal_{index}.png", np.tile(np.rint((axes @ normal + 1) * 127.5).astype(np.uint8), (240, 320, 1)))
+            save(
+                tmp_path / split / f"normal_{index}.png",
+                np.tile(np.rint((axes @ normal + 1) * 127.5).astype(np.uint8), (240, 320, 1)),
+            )
     found = [frame.normals()[100, 100] for frame in scannet(tmp_path).split("val")]
     np.testing.assert_allclose(found, normals, atol=0.01)

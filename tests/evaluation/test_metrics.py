@@ -34,16 +34,28 @@ def test_stereo_metrics_worked_by_hand():
 def test_normal_metrics_worked_by_hand():
     radians = np.radians([0, 20, 25, 135])
     errors = angles(3 * np.float32([np.sin(radians), 0 * radians, np.cos(radians)]), np.float32([0, 0, 1]))
-    assert normal_metrics(errors) == pytest.approx({"normal_mean": 45, "normal_11_25": 25, "normal_22_5": 50, "normal_30": 75})
+    assert normal_metrics(errors) == pytest.approx(
+        {"normal_mean": 45, "normal_11_25": 25, "normal_22_5": 50, "normal_30": 75}
+    )
 
 
 def scores_of(values, scenes):
-    return Scores("m", "", "none", [FrameScore(str(i), str(s), {"rmse": v}) for i, (v, s) in enumerate(zip(values, scenes, strict=True))])
+    return Scores(
+        "m",
+        "",
+        "none",
+        [
+            FrameScore(str(i), str(s), {"rmse": v})
+            for i, (v, s) in enumerate(zip(values, scenes, strict=True))
+        ],
+    )
 
 
 def test_intervals_resample_scenes_not_frames():
     values = np.random.default_rng(0).normal(5, 1, 100)
     low, high = scores_of(values, range(100)).intervals["rmse"]
     assert high - low == pytest.approx(2 * 1.96 * values.std() / 10, rel=0.15)
-    assert scores_of(values.repeat(9), np.arange(100).repeat(9)).intervals["rmse"] == pytest.approx((low, high))
+    assert scores_of(values.repeat(9), np.arange(100).repeat(9)).intervals["rmse"] == pytest.approx(
+        (low, high)
+    )
     assert scores_of(values, [0] * 100).intervals == {}

@@ -19,7 +19,9 @@ def errors(normals, truth):
 def test_window_sums(radius):
     values = np.random.default_rng(radius).random((2, 9, 30))
     side = 2 * radius + 1
-    np.testing.assert_allclose(_window_sums(values, radius), uniform_filter(values, (1, side, side), mode="constant") * side**2)
+    np.testing.assert_allclose(
+        _window_sums(values, radius), uniform_filter(values, (1, side, side), mode="constant") * side**2
+    )
 
 
 def test_a_plane_with_holes_is_exact():

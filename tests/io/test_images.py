@@ -42,7 +42,15 @@ def test_exif_rotation(orientation, turns, suffix):
     ("tags", "focal"),
     [
         ({"FocalLengthIn35mmFilm": 36}, 300),
-        ({"FocalLength": 18.0, "FocalPlaneXResolution": 2540.0, "ExifImageWidth": 3000, "ExifImageHeight": 2000}, 180),
+        (
+            {
+                "FocalLength": 18.0,
+                "FocalPlaneXResolution": 2540.0,
+                "ExifImageWidth": 3000,
+                "ExifImageHeight": 2000,
+            },
+            180,
+        ),
         ({"FocalLength": 18.0}, None),
         ({"FocalLengthIn35mmFilm": 0}, None),
     ],
@@ -53,12 +61,16 @@ def test_exif_focal_length(tags, focal):
     assert read_picture(save("a.jpg", noise_picture(300, 200), exif=exif)).focal == pytest.approx(focal)
 
 
-@pytest.mark.parametrize("array", [PICTURE / 255, PICTURE.astype(float), PICTURE.astype(np.uint16) * 257, PICTURE.astype(int)])
+@pytest.mark.parametrize(
+    "array", [PICTURE / 255, PICTURE.astype(float), PICTURE.astype(np.uint16) * 257, PICTURE.astype(int)]
+)
 def test_arrays_in_any_usual_range(array):
     assert np.array_equal(as_picture(array).pixels, PICTURE)
 
 
-@pytest.mark.parametrize("array", [PICTURE.transpose(2, 0, 1), PICTURE / 127 - 1, PICTURE * np.nan, PICTURE[:0]])
+@pytest.mark.parametrize(
+    "array", [PICTURE.transpose(2, 0, 1), PICTURE / 127 - 1, PICTURE * np.nan, PICTURE[:0]]
+)
 def test_arrays_that_are_not_pictures(array):
     with pytest.raises(DepthcliError, match="A picture"):
         as_picture(array)
@@ -73,7 +85,9 @@ def test_a_huge_picture_is_refused_from_its_header(side):
         read_image(save("big.png", bytes(data)))
 
 
-@pytest.mark.parametrize("content", [b"", b"not a picture", encode_image(PICTURE)[:400], encode_image(PICTURE, "jpeg")[:800]])
+@pytest.mark.parametrize(
+    "content", [b"", b"not a picture", encode_image(PICTURE)[:400], encode_image(PICTURE, "jpeg")[:800]]
+)
 def test_broken_files_are_named(content):
     with pytest.raises(DepthcliError, match=r"bad\.png: cannot be read"):
         read_image(save("bad.png", content))

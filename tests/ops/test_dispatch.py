@@ -31,12 +31,17 @@ def test_opcheck(native_device, case, dtype):
 
 def test_compiles_as_one_graph(native_device, case):
     def objective(pred, target, normals, intrinsics):
-        return depth_normal_loss(pred * 1.1, target, normals, intrinsics).total + normals_from_depth(pred, intrinsics).mean()
+        return (
+            depth_normal_loss(pred * 1.1, target, normals, intrinsics).total
+            + normals_from_depth(pred, intrinsics).mean()
+        )
 
     compiled = torch.compile(objective, fullgraph=True)
     for shape in [(2, 5, 7), (3, 9, 20)]:
         inputs = case(shape, native_device)
-        results = [(value := f(*inputs), torch.autograd.grad(value, inputs[0])) for f in (compiled, objective)]
+        results = [
+            (value := f(*inputs), torch.autograd.grad(value, inputs[0])) for f in (compiled, objective)
+        ]
         assert_close(*results)
 
 
@@ -60,7 +65,9 @@ def test_half_precision_is_read_and_rounded_as_torch_does(native_device, dtype):
     assert backend.is_native(native_device.type)
     every = torch.arange(2**15, dtype=torch.int16, device=native_device).view(dtype)
     every = every[every.isfinite() & (every > 1e-30) & (every < 1e30)].view(1, 1, -1)
-    loss = depth_normal_loss(every, every.float(), every.new_zeros(1, 3, *every.shape[1:]), torch.eye(3, device=native_device))
+    loss = depth_normal_loss(
+        every, every.float(), every.new_zeros(1, 3, *every.shape[1:]), torch.eye(3, device=native_device)
+    )
     assert loss.depth == 0 and loss.counts[0] == every.numel()
 
     # With the two sign bits clear and a weight of one, the backward pass only rounds.
@@ -90,7 +97,9 @@ main(["doctor", "--json"])
     assert "install a C++17 compiler" in report["remedy"]
 
 
-@pytest.mark.skipif(not os.environ.get("DEPTHCLI_REQUIRE_NATIVE"), reason="only CI insists on a compiler and nvcc")
+@pytest.mark.skipif(
+    not os.environ.get("DEPTHCLI_REQUIRE_NATIVE"), reason="only CI insists on a compiler and nvcc"
+)
 def test_both_libraries_were_built(cli):
     report = json.loads(cli("doctor", "--json").stdout)
     assert report["backend"] == "native" and report["cuda"]["compiled"]

@@ -21,7 +21,9 @@ def find_entries(root: Path, stereo: bool | None, problems: list[str]) -> list[E
         for role in needed:
             first, *others = (name for name in roles if roles[name] == role)
             if others:
-                raise DepthcliError(f"{home}: both {first}/ and {others[0]}/ could be the {role} folder. Rename one.")
+                raise DepthcliError(
+                    f"{home}: both {first}/ and {others[0]}/ could be the {role} folder. Rename one."
+                )
             files[role] = _files_in(home / first, MAP_SUFFIXES if role == needed[1] else IMAGE_SUFFIXES)
         folders[:] = [name for name in folders if name not in roles]
         if not files[needed[0]].keys() & files[needed[1]].keys():  # such as rgb_001 and depth_001
@@ -38,7 +40,9 @@ def find_entries(root: Path, stereo: bool | None, problems: list[str]) -> list[E
 
 def _add(files: Files, key: str, path: Path) -> None:
     if files.setdefault(key, path) is not path:
-        raise DepthcliError(f"{files[key]} and {path.name} would pair with the same file. Remove or rename one.")
+        raise DepthcliError(
+            f"{files[key]} and {path.name} would pair with the same file. Remove or rename one."
+        )
 
 
 def _files_in(top: Path, suffixes: frozenset[str]) -> Files:

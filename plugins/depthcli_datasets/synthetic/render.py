@@ -31,7 +31,7 @@ class Rendering(NamedTuple):
 def _noise() -> Array:
     white = np.random.default_rng(0).standard_normal((NOISE_SIDE, NOISE_SIDE))
     octaves = [gaussian_filter(white, NOISE_FEATURE / 2**octave, mode="wrap") for octave in (1, 2, 3)]
-    noise: Array = sum(octave / octave.std() / 1.5**index for index, octave in enumerate(octaves))
+    noise = np.sum([octave / octave.std() / 1.5**index for index, octave in enumerate(octaves)], axis=0)
     return (0.5 + noise / 5).clip(0, 1).astype(np.float32)
 
 
@@ -110,7 +110,9 @@ def render(room: Room, pose: Pose, camera: Camera, random: np.random.Generator) 
             np.minimum(depth[window], distances, out=depth[window])
 
     points = origin + rays * depth
-    shapes = np.array([[*s.centre, *s.half, np.cos(s.yaw), np.sin(s.yaw), s.round] for s in room.solids], np.float32).T[:, which]
+    shapes = np.array(
+        [[*s.centre, *s.half, np.cos(s.yaw), np.sin(s.yaw), s.round] for s in room.solids], np.float32
+    ).T[:, which]
     offset, half, (cos, sin, is_round) = points - shapes[:3], shapes[3:6], shapes[6:]
     local = np.stack([cos * offset[0] - sin * offset[2], offset[1], sin * offset[0] + cos * offset[2]])
     face = (np.abs(local) - half).argmax(0)

@@ -14,6 +14,7 @@ CELL = 4
 """Output pixels along a patch's side. There are 2×2 patches to a token."""
 MEAN_LOG_DEPTH = 0.9
 LEVEL_GAIN, DETAIL_GAIN, TILT_GAIN = 0.25, 0.05, 0.02
+LARGEST_SEAM = 0.005
 NEIGHBOURS = [(row, column) for row in (-1, 0, 1) for column in (-1, 0, 1)]
 
 
@@ -32,7 +33,9 @@ def _around(maps: Tensor, outside: float = 0) -> Tensor:
     """From (B, 1, h, w) to each cell's nine neighbours, (B, 9, 1, h, w)."""
     height, width = maps.shape[-2:]
     padded = pad(maps.contiguous(), (1, 1, 1, 1), value=outside)
-    return torch.stack([padded.narrow(2, 1 + row, height).narrow(3, 1 + column, width) for row, column in NEIGHBOURS], 1)
+    return torch.stack(
+        [padded.narrow(2, 1 + row, height).narrow(3, 1 + column, width) for row, column in NEIGHBOURS], 1
+    )
 
 
 def blend_patches(level: Tensor, tilt_x: Tensor, tilt_y: Tensor, votes: Tensor) -> Tensor:
@@ -45,6 +48,15 @@ def blend_patches(level: Tensor, tilt_x: Tensor, tilt_y: Tensor, votes: Tensor) 
     prior = _around(torch.zeros_like(level[:1]), outside=-1e4) - (across.square() + down.square())
     weights = (pixel_unshuffle(votes, CELL).unflatten(1, (9, CELL * CELL)) + prior).softmax(1)
     return pixel_shuffle((weights * candidates).sum(1), CELL)
+
+
+def without_seams(log_depth: Tensor) -> Tensor:
+    """Averages away the faint grid where patches meet, which shows in normals. Edges barely move."""
+    smooth = pad(log_depth, (2, 2, 2, 2), mode="replicate")
+    for dim in (2, 3):
+        a, b, c, d, e = (smooth.narrow(dim, start, log_depth.shape[dim]) for start in range(CELL + 1))
+        smooth = ((a + e) / 2 + b + c + d) / CELL
+    return log_depth + (smooth - log_depth).clamp(-LARGEST_SEAM, LARGEST_SEAM)
 
 
 class Block(nn.Module):
@@ -80,7 +92,9 @@ class Decoder(nn.Module):
         def times(factor: int, maps: Tensor) -> Tensor:
             return interpolate(maps, (factor * grid[0], factor * grid[1]), mode="bilinear")
 
-        places = torch.stack(torch.meshgrid(*(_centres(side, image.device) for side in grid), indexing="ij"), dim=-1)
+        places = torch.stack(
+            torch.meshgrid(*(_centres(side, image.device) for side in grid), indexing="ij"), dim=-1
+        )
         x = self.blocks((self.project(tokens).unflatten(1, grid) + self.place(places)).permute(0, 3, 1, 2))
         picture = self.picture(times(8, image))
         cells = pixel_shuffle(self.split(x), 2) + self.shrink(picture)
@@ -89,4 +103,6 @@ class Decoder(nn.Module):
         with torch.autocast(image.device.type, enabled=False):
             detail, tilt_x, tilt_y = self.patches(cells.float()).split(1, dim=1)
             level = MEAN_LOG_DEPTH + LEVEL_GAIN * times(2, self.level(x.float())) + DETAIL_GAIN * detail
-            return blend_patches(level, TILT_GAIN * tilt_x, TILT_GAIN * tilt_y, times(8, votes.float().contiguous()))
+            return blend_patches(
+                level, TILT_GAIN * tilt_x, TILT_GAIN * tilt_y, times(8, votes.float().contiguous())
+            )

@@ -7,16 +7,19 @@ from typing import Self
 import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
+from torch.nn.functional import interpolate, pad
 
 from depthcli import DepthcliError, Network, Output, Recipe, Truth, UsageError, Views, fetch, reading
-from depthcli_mono.dino.decoder import Decoder
+from depthcli_mono.dino.decoder import Decoder, without_seams
 from depthcli_mono.dino.resnet import ResNet
 from depthcli_mono.dino.vit import PATCH, VisionTransformer
 from depthcli_mono.losses import log_errors, normal_term
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 SCALE_WEIGHT, SHAPE_WEIGHT = 0.35, 1.5
-ADAPTER_RATE = 0.5
+ADAPTER_RATE = 0.25
+GLANCE = (9 * PATCH, 12 * PATCH)
+"""The height and width at which a picture is compared with the training ones."""
 
 
 def _load_encoder(source: str, adapted_layers: int, tune: bool) -> VisionTransformer | ResNet:
@@ -38,7 +41,7 @@ def _load_encoder(source: str, adapted_layers: int, tune: bool) -> VisionTransfo
 class Dino(Network):
     size_multiple = PATCH
     bfloat16_safe = True
-    snap_edges = False
+    snap_edges = True
     fetched = ("encoder.model",)
 
     def __init__(self, encoder: str, adapted_layers: int, tune: bool) -> None:
@@ -47,7 +50,9 @@ class Dino(Network):
         self.decoder = Decoder(self.encoder.channels)
         self.familiar_above = self.encoder.familiar_above
         self.statistics: Tensor
-        self.register_buffer("statistics", torch.tensor([IMAGENET_MEAN, IMAGENET_STD])[..., None, None], persistent=False)
+        self.register_buffer(
+            "statistics", torch.tensor([IMAGENET_MEAN, IMAGENET_STD])[..., None, None], persistent=False
+        )
 
     def place(self, device: torch.device, dtype: torch.dtype) -> Self:
         self.encoder.cast(dtype)
@@ -56,13 +61,23 @@ class Dino(Network):
     def encode(self, views: Views) -> Tensor:
         if views.image.shape[2] % PATCH or views.image.shape[3] % PATCH:
             raise UsageError(f"Both sides of dino's size must be multiples of {PATCH}.")
-        return self.encoder.begin((views.image - self.statistics[0]) / self.statistics[1])
+        image = (views.image - self.statistics[0]) / self.statistics[1]
+        features = self.encoder.begin(image)
+        descriptor = self.encoder.describe(interpolate(image, GLANCE, mode="bilinear")).to(features.dtype)
+        # The descriptor rides in one more row, so that it is cached with the features.
+        return torch.cat(
+            [features, pad(descriptor, (0, features.shape[2] - self.encoder.width))[:, None]], dim=1
+        )
 
     def forward(self, views: Views) -> Output:
         assert views.features is not None
-        tokens, descriptor = self.encoder.finish(views.features)
+        tokens, descriptor = (
+            self.encoder.finish(views.features[:, :-1]),
+            views.features[:, -1, : self.encoder.width],
+        )
         grid = views.image.shape[2] // PATCH, views.image.shape[3] // PATCH
         log_depth = self.decoder(tokens, 4 * views.image - 2, grid)
+        log_depth = log_depth if self.training else without_seams(log_depth)
         return Output(log_depth.clamp(-7, 7).exp() * views.zoom, descriptor=descriptor)
 
     def loss(self, output: Output, truth: Truth, recipe: Recipe) -> dict[str, Tensor]:

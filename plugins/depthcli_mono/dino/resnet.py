@@ -18,9 +18,14 @@ class ResNet(nn.Module):
         super().__init__()
         transformers = require("transformers", "hub")
         transformers.logging.set_verbosity_error()
-        self.model = transformers.ResNetModel.from_pretrained(folder, use_safetensors=True).requires_grad_(False)
-        self.widths = list(self.model.config.hidden_sizes[1:])
-        self.channels, self.dtype = sum(self.widths), torch.float32
+        self.model = transformers.ResNetModel.from_pretrained(folder, use_safetensors=True).requires_grad_(
+            False
+        )
+        self.width, self.channels = (
+            self.model.config.hidden_sizes[-1],
+            sum(self.model.config.hidden_sizes[1:]),
+        )
+        self.dtype = torch.float32
 
     def train(self, mode: bool = True) -> Self:
         return super().train(False)  # its batch statistics are frozen too
@@ -34,5 +39,9 @@ class ResNet(nn.Module):
         tokens = (interpolate(stage.float(), grid, mode="bilinear").flatten(2).mT for stage in stages)
         return torch.cat([layer_norm(stage, stage.shape[-1:]) for stage in tokens], dim=2).to(self.dtype)
 
-    def finish(self, begun: Tensor) -> tuple[Tensor, Tensor]:
-        return begun, begun[..., -self.widths[-1] :].mean(dim=1)
+    def finish(self, begun: Tensor) -> Tensor:
+        return begun
+
+    def describe(self, image: Tensor) -> Tensor:
+        pooled = self.model(image).pooler_output.flatten(1).float()
+        return pooled - pooled.mean(dim=1, keepdim=True)

@@ -30,20 +30,24 @@ class AdaptedLinear(Frozen):
 
     def __init__(self, weights: Weights, names: list[str], adapted: bool) -> None:
         super().__init__()
-        self.hold(**{part: torch.cat([weights[f"{name}.{part}"] for name in names]) for part in ("weight", "bias")})
+        self.hold(
+            **{part: torch.cat([weights[f"{name}.{part}"] for name in names]) for part in ("weight", "bias")}
+        )
         outputs, inputs = self.weight.shape
         self.down = nn.Parameter(torch.randn(RANK, inputs) / inputs**0.5) if adapted else None
         self.up = nn.Parameter(torch.zeros(outputs, RANK)) if adapted else None
         self.merged: Tensor | None = None
 
-    def forward(self, x: Tensor) -> Tensor:
-        if self.down is None or self.up is None:
+    def forward(self, x: Tensor, adapt: bool) -> Tensor:
+        if not adapt or self.down is None or self.up is None:
             return linear(x, self.weight, self.bias)
         if self.up.requires_grad and torch.is_grad_enabled():
             self.merged = None  # the adapter is about to change
             flat = x.flatten(0, 1).to(self.weight.dtype)
             base = linear(flat, self.weight, self.bias)
-            return torch.addmm(base, linear(flat, self.down), self.up.T * ADAPTER_GAIN).unflatten(0, x.shape[:2])
+            return torch.addmm(base, linear(flat, self.down), self.up.T * ADAPTER_GAIN).unflatten(
+                0, x.shape[:2]
+            )
         if self.merged is None:
             with torch.autocast(x.device.type, enabled=False):
                 self.merged = (self.weight + ADAPTER_GAIN * self.up @ self.down).to(self.weight.dtype)
@@ -74,18 +78,20 @@ class Layer(Frozen):
         self.widen = load("mlp.weights_in" if self.gated else "mlp.fc1")
         self.narrow = load("mlp.weights_out" if self.gated else "mlp.fc2")
         self.hold(
-            norms=torch.stack([weights[f"{prefix}norm{i}.{part}"] for i in (1, 2) for part in ("weight", "bias")]),
+            norms=torch.stack(
+                [weights[f"{prefix}norm{i}.{part}"] for i in (1, 2) for part in ("weight", "bias")]
+            ),
             gains=torch.stack([weights[f"{prefix}layer_scale{i}.lambda1"] for i in (1, 2)]),
         )
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, adapt: bool = True) -> Tensor:
         width = x.shape[-1:]
-        qkv = self.qkv(layer_norm(x, width, self.norms[0], self.norms[1], self.epsilon))
+        qkv = self.qkv(layer_norm(x, width, self.norms[0], self.norms[1], self.epsilon), adapt)
         attended = _attend(*qkv.unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4))
-        x = torch.addcmul(x, self.gains[0], self.mix(attended.transpose(1, 2).flatten(2)))
-        hidden = self.widen(layer_norm(x, width, self.norms[2], self.norms[3], self.epsilon))
+        x = torch.addcmul(x, self.gains[0], self.mix(attended.transpose(1, 2).flatten(2), adapt))
+        hidden = self.widen(layer_norm(x, width, self.norms[2], self.norms[3], self.epsilon), adapt)
         hidden = silu(hidden.chunk(2, -1)[0]) * hidden.chunk(2, -1)[1] if self.gated else gelu(hidden)
-        return torch.addcmul(x, self.gains[1], self.narrow(hidden))
+        return torch.addcmul(x, self.gains[1], self.narrow(hidden, adapt))
 
 
 class VisionTransformer(Frozen):
@@ -94,14 +100,16 @@ class VisionTransformer(Frozen):
     class_token: Tensor
     positions: Tensor
     last_norm: Tensor
-    familiar_above = 0.26
+    familiar_above = 0.36
 
     def __init__(self, config: dict[str, Any], weights: Weights, adapted_layers: int, tune: bool) -> None:
         super().__init__()
         weights = {name.removeprefix("dinov2."): tensor for name, tensor in weights.items()}
         depth = config["num_hidden_layers"]
         first_adapted = max(0, depth - adapted_layers)
-        self.layers = nn.ModuleList(Layer(weights, f"encoder.layer.{i}.", config, i >= first_adapted) for i in range(depth))
+        self.layers = nn.ModuleList(
+            Layer(weights, f"encoder.layer.{i}.", config, i >= first_adapted) for i in range(depth)
+        )
         self.layers.requires_grad_(tune)
         self.frozen_depth = first_adapted if tune else depth
         self.taps = sorted({-(-depth * quarter // 4) for quarter in (1, 2, 3, 4)})
@@ -122,24 +130,37 @@ class VisionTransformer(Frozen):
         self.dtype = dtype
         for module in self.modules():
             if isinstance(module, AdaptedLinear):
-                module.weight, module.bias, module.merged = module.weight.to(dtype), module.bias.to(dtype), None
+                module.weight, module.bias, module.merged = (
+                    module.weight.to(dtype),
+                    module.bias.to(dtype),
+                    None,
+                )
 
     def begin(self, image: Tensor) -> Tensor:
         """The frozen layers: (B, 1 + patches, C) with the taps so far, and the stream if layers remain."""
+        x, taps = self._run(self._embed(image), 0, self.frozen_depth)
+        return torch.cat(taps + [x] * (self.frozen_depth < len(self.layers)), dim=2)
+
+    def finish(self, begun: Tensor) -> Tensor:
+        """Patch features (B, patches, channels)."""
+        if self.frozen_depth < len(self.layers):
+            _, taps = self._run(begun[..., -self.width :].float(), self.frozen_depth, len(self.layers))
+            begun = torch.cat([begun[..., : -self.width].to(self.dtype), *taps], dim=2)
+        return begun[:, 1:]
+
+    def describe(self, image: Tensor) -> Tensor:
+        """DINOv2's own class token. Adapters are left out: they make every picture look like their data."""
+        x = self._embed(image)
+        for layer in self.layers:
+            x = layer(x, adapt=False)
+        return layer_norm(x[:, 0], (self.width,), self.last_norm[0], self.last_norm[1], 1e-6)
+
+    def _embed(self, image: Tensor) -> Tensor:
         rows, columns = image.shape[2] // PATCH, image.shape[3] // PATCH
         patches = image.unflatten(3, (columns, PATCH)).unflatten(2, (rows, PATCH)).permute(0, 2, 4, 1, 3, 5)
         positions = interpolate(self.positions, (rows, columns), mode="bicubic").flatten(2).mT
         x = linear(patches.flatten(3).flatten(1, 2), self.patch_weight, self.patch_bias) + positions
-        x = torch.cat([self.class_token.expand(x.shape[0], -1, -1), x], dim=1)
-        x, taps = self._run(x, 0, self.frozen_depth)
-        return torch.cat(taps + [x] * (self.frozen_depth < len(self.layers)), dim=2)
-
-    def finish(self, begun: Tensor) -> tuple[Tensor, Tensor]:
-        """Patch features (B, patches, channels), and the class token as DINOv2 outputs it."""
-        if self.frozen_depth < len(self.layers):
-            _, taps = self._run(begun[..., -self.width :].float(), self.frozen_depth, len(self.layers))
-            begun = torch.cat([begun[..., : -self.width].to(self.dtype), *taps], dim=2)
-        return begun[:, 1:], begun[:, 0, -self.width :] * self.last_norm[0] + self.last_norm[1]
+        return torch.cat([self.class_token.expand(x.shape[0], -1, -1), x], dim=1)
 
     def _run(self, x: Tensor, start: int, end: int) -> tuple[Tensor, list[Tensor]]:
         taps = []

@@ -1,0 +1,189 @@
+import json
+import shutil
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from PIL import Image
+from torch.nn.functional import interpolate
+from transformers.utils import is_torchvision_available
+
+import depthcli
+from depthcli import DepthcliError
+from support import TINY_DATA, TINY_DATA_FLAGS, room, save
+
+SMALL = {"hidden_size": 16, "num_hidden_layers": 4, "num_attention_heads": 2, "intermediate_size": 32}
+TAPS = {"out_indices": [1, 2, 3, 4], "reshape_hidden_states": False}
+NECK = {"neck_hidden_sizes": [8, 8, 8, 8], "fusion_hidden_size": 8}
+DINO = {"model_type": "dinov2", "image_size": 56, "patch_size": 14, **SMALL}
+DEPTH_ANYTHING = {"backbone_config": DINO | TAPS, "reassemble_hidden_size": 16, "head_hidden_size": 8, **NECK}
+DPT_PROCESSOR = {
+    "image_processor_type": "DPTImageProcessor",
+    "size": {"height": 56, "width": 56},
+    "keep_aspect_ratio": True,
+    "ensure_multiple_of": 14,
+}
+PRO_DINO = DINO | {"image_size": 32, "patch_size": 8}
+FAMILIES = {
+    "depth_anything": ("depth_anything", DEPTH_ANYTHING, DPT_PROCESSOR, "inverse"),
+    "metric depth_anything": (
+        "depth_anything",
+        DEPTH_ANYTHING | {"depth_estimation_type": "metric", "max_depth": 20},
+        DPT_PROCESSOR,
+        "depth",
+    ),
+    "dpt": (
+        "dpt",
+        {"image_size": 64, "backbone_out_indices": [0, 1, 2, 3], **SMALL, **NECK},
+        {"image_processor_type": "DPTImageProcessor", "size": {"height": 64, "width": 64}},
+        "inverse",
+    ),
+    "zoedepth": (
+        "zoedepth",
+        {
+            "backbone_config": DINO | TAPS,
+            "bottleneck_features": 8,
+            "num_relative_features": 8,
+            "bin_embedding_dim": 8,
+            **NECK,
+        },
+        DPT_PROCESSOR | {"image_processor_type": "ZoeDepthImageProcessor"},
+        "depth",
+    ),
+    "glpn": (
+        "glpn",
+        {
+            "depths": [1] * 4,
+            "hidden_sizes": [8] * 4,
+            "num_attention_heads": [1] * 4,
+            "decoder_hidden_size": 8,
+        },
+        {"image_processor_type": "GLPNImageProcessor"},
+        "depth",
+    ),
+    "depth_pro": (
+        "depth_pro",
+        {f"{part}_model_config": PRO_DINO for part in ("image", "patch", "fov")}
+        | {
+            "patch_size": 32,
+            "fusion_hidden_size": 8,
+            "intermediate_hook_ids": [1, 0],
+            "intermediate_feature_dims": [8, 8],
+            "scaled_images_feature_dims": [8] * 3,
+            "use_fov_model": True,
+        },
+        {"image_processor_type": "DepthProImageProcessor", "size": {"height": 128, "width": 128}},
+        "depth",
+    ),
+}
+
+
+def save_tiny(folder, family):
+    model_type, settings, processor, kind = FAMILIES[family]
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(
+        model_type, **json.loads(json.dumps(settings)), initializer_range=0.15
+    )
+    model = transformers.AutoModelForDepthEstimation.from_config(config).eval()
+    for name, weight in model.named_parameters():
+        if "head" in name and name.endswith("bias"):
+            weight.data.fill_(0.5)  # so that the last ReLU lets something through
+    model.save_pretrained(folder)
+    save(f"{folder}/preprocessor_config.json", json.dumps(processor))
+    return model, kind
+
+
+@torch.no_grad()
+def transformers_result(model, family, picture, monkeypatch):
+    shape = picture.shape[:2]
+    if family == "depth_pro" and not is_torchvision_available():  # its processor cannot even be imported
+        outputs = model(
+            interpolate(torch.tensor(picture).permute(2, 0, 1)[None] / 127.5 - 1, (128, 128), mode="bilinear")
+        )
+        focal = shape[1] / 2 / torch.tan(outputs.field_of_view.deg2rad() / 2)
+        return 1 / (
+            interpolate(outputs.predicted_depth[None], shape, mode="bilinear")[0, 0] * shape[1] / focal
+        ).clamp(1e-4, 1e4)
+    processor = transformers.AutoImageProcessor.from_pretrained("tiny")
+    if family == "zoedepth" and not is_torchvision_available():
+        stand_in = SimpleNamespace(
+            InterpolationMode=SimpleNamespace(BICUBIC="bicubic"),
+            resize=lambda maps, size, interpolation, antialias: interpolate(
+                maps[None], size, mode=interpolation
+            )[0],
+        )
+        monkeypatch.setattr(sys.modules[type(processor).__module__], "tvF", stand_in, raising=False)
+    sizes = {"target_sizes": [shape]} | ({"source_sizes": [shape]} if family == "zoedepth" else {})
+    outputs = model(**processor(images=Image.fromarray(picture), return_tensors="pt"))
+    return processor.post_process_depth_estimation(outputs, **sizes)[0]["predicted_depth"]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_family_matches_transformers(family, monkeypatch):
+    model, kind = save_tiny("tiny", family)
+    picture = room((130, 100)).read_image()
+    expected = transformers_result(model, family, picture, monkeypatch).numpy()
+    result = depthcli.load("hf:tiny", device="cpu").predict(picture)
+    assert result.kind == kind and expected.std() > 0
+    np.testing.assert_allclose(
+        result.values, expected if kind == "inverse" else expected.clip(min=1e-3), rtol=1e-4, atol=1e-6
+    )
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_family_meets_the_contract(family):
+    save_tiny("tiny", family)
+    depthcli.check_model("hf:tiny")
+
+
+def test_fine_tuning_turns_inverse_depth_into_metres(cli):
+    save_tiny("tiny", "depth_anything")
+    assert "least squares in inverse depth" in cli("eval", "hf:tiny", *TINY_DATA_FLAGS).stdout
+    cli(
+        "train",
+        "hf:tiny",
+        *TINY_DATA_FLAGS,
+        "--size",
+        "64x48",
+        "--target-size",
+        "32x24",
+        "--steps",
+        40,
+        "--lr",
+        1e-4,
+        "--validate-every",
+        99,
+        "--out",
+        "run",
+    )
+    assert "cannot be exported" in cli("export", "run", "--out", "m.onnx", status=2).stderr
+    shutil.rmtree("tiny")
+    scores = depthcli.evaluate(depthcli.load("run"), depthcli.open_dataset("synthetic", **TINY_DATA))
+    assert scores.alignment == "none" and scores.metrics["abs_rel"] < 0.35
+
+
+def test_remote_code_and_pickles_never_run(tmp_path):
+    model, _ = save_tiny("pickled", "glpn")
+    (tmp_path / "pickled/model.safetensors").unlink()
+    torch.save(model.state_dict(), "pickled/pytorch_model.bin")
+    save(
+        "remote/config.json",
+        '{"model_type": "mine", "auto_map": {"AutoConfig": "code.C", "AutoModelForDepthEstimation": "code.M"}}',
+    )
+    (
+        save("remote/preprocessor_config.json", "{}"),
+        save("remote/code.py", f"open({str(tmp_path / 'ran')!r}, 'w')"),
+    )
+    for folder in ("pickled", "remote"):
+        with pytest.raises(DepthcliError, match=f"{folder}: cannot be read"):
+            depthcli.load(f"hf:{folder}")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_non_commercial_weights_are_pointed_out(caplog):
+    save_tiny("Depth-Anything-V2-Large-hf", "depth_anything")
+    depthcli.load("hf:Depth-Anything-V2-Large-hf")
+    assert "non-commercial" in caplog.text

@@ -1,0 +1,191 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+import transformers
+from safetensors.torch import load_file
+
+import depthcli
+from depthcli import Output, Recipe, Truth, Views
+from depthcli.io.model_file import StoredModel, write_model
+from depthcli.plugin.models import build_network, trained_card
+from depthcli.plugin.registry import registry
+from depthcli_mono.dino.vit import VisionTransformer
+from support import TINY_DATA, noise_picture, room, save
+
+DINO_RUN = {
+    "data": "synthetic",
+    "data_options": TINY_DATA,
+    "size": "56x42",
+    "target_size": "32x24",
+    "batch_size": 4,
+    "steps": 10,
+}
+
+
+def build(name, **options):
+    return build_network(registry().models[name], options)
+
+
+def tiny_dinov2(folder, **settings):
+    torch.manual_seed(0)
+    config = transformers.Dinov2Config(
+        hidden_size=32,
+        num_hidden_layers=4,
+        num_attention_heads=2,
+        image_size=70,
+        patch_size=14,
+        initializer_range=0.1,
+        **settings,
+    )
+    model = transformers.Dinov2Model(config).eval()
+    model.save_pretrained(folder)
+    return model
+
+
+def test_published_parameter_counts():
+    with torch.device("meta"):
+        counts = [sum(weight.numel() for weight in build(name).parameters()) for name in ("simple", "eigen")]
+    assert counts[0] == 11_937 and round(counts[1], -5) == 70_900_000
+
+
+def test_eigens_two_stages_train_one_stack_each():
+    network = build("eigen", stages="coarse-then-fine")
+    for progress, trained in ((0.1, "coarse"), (0.9, "fine")):
+        network.zero_grad()
+        network.begin_step(progress)
+        depth = network(Views(torch.rand(2, 3, 228, 304), torch.eye(3).repeat(2, 1, 1)))
+        depth.sum().backward()
+        assert depth.shape == (2, 1, 55, 74)
+        assert {
+            name.startswith(trained) for name, weight in network.named_parameters() if weight.grad is not None
+        } == {True}
+
+
+def test_eigens_scale_invariant_loss_worked_by_hand():
+    with torch.device("meta"):
+        network = build("eigen", loss="scale-invariant")
+    pred, truth = (
+        torch.tensor([[[1.0, 3, 50]]]).exp(),
+        Truth(torch.tensor([[[1.0, 1, 0]]]), torch.eye(3), torch.zeros(1, 3, 1, 3)),
+    )
+    assert network.loss(Output(pred), truth, Recipe())["depth"] == pytest.approx((1 + 9) / 2 - 0.5 * 2**2)
+
+
+@pytest.mark.parametrize("gated", [False, True])
+@pytest.mark.parametrize("tune", [False, True])
+def test_the_encoder_matches_transformers(gated, tune):
+    reference, image = tiny_dinov2("encoder", use_swiglu_ffn=gated), torch.randn(2, 3, 42, 84)
+    ours = VisionTransformer(
+        reference.config.to_dict(), load_file("encoder/model.safetensors"), adapted_layers=2, tune=tune
+    )
+    tokens, descriptor = ours.finish(ours.begin(image)), ours.describe(image)
+    expected = reference(image).last_hidden_state
+    torch.testing.assert_close(
+        (tokens[..., -32:], descriptor), (expected[:, 1:], expected[:, 0]), atol=1e-4, rtol=0
+    )
+
+
+def test_adapters_train_merge_and_carry_over():
+    tiny_dinov2("encoder")
+    depthcli.train(
+        "dino",
+        recipe="full",
+        out="tuned",
+        model_options={"encoder": "encoder"},
+        precision="float32",
+        **DINO_RUN,
+    )
+    network = depthcli.load("tuned", device="cpu", precision="float32").model.network
+    views = Views(torch.rand(1, 3, 42, 56), 50 * torch.eye(3)[None])
+    with torch.no_grad():
+        merged = network.run(views).values
+    torch.testing.assert_close(network.run(views).values, merged, rtol=1e-4, atol=0)
+
+    depthcli.train("dino", init="tuned", out="quick", views=2, **DINO_RUN)
+    before, after = load_file("tuned/model.safetensors"), load_file("quick/model.safetensors")
+    assert before["encoder.layers.3.qkv.up"].any() and torch.equal(
+        before["encoder.layers.3.qkv.up"], after["encoder.layers.3.qkv.up"]
+    )
+    assert not torch.equal(before["decoder.level.weight"], after["decoder.level.weight"])
+    assert after["depthcli.familiar"].shape == (16, 32)
+
+    Path("encoder").rename("moved")
+    assert depthcli.load("quick", encoder="moved").predict(noise_picture()).values.shape == (48, 64)
+
+
+def test_a_resnet_encoder_meets_the_contract():
+    transformers.ResNetModel(
+        transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8, 8, 16, 16], depths=[1] * 4)
+    ).save_pretrained("resnet")
+    depthcli.train("dino", out="run", model_options={"encoder": "resnet"}, **DINO_RUN)
+    assert not any(name.startswith("encoder") for name in load_file("run/model.safetensors"))
+    assert depthcli.export_onnx("run", "m.onnx") < 5e-3
+
+
+def test_with_no_network_and_no_cache_one_message_says_what_to_fetch(tmp_path):
+    env = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "empty")}
+    command = [sys.executable, "-m", "depthcli", "predict", save("a.png", noise_picture())]
+    done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
+    assert (
+        done.returncode == 1
+        and len(done.stderr.splitlines()) == 1
+        and "hf download facebook/dinov2-small" in done.stderr
+    )
+
+
+def test_the_shipped_weights_measure_rooms_and_only_rooms(cli):
+    assert registry().models["dino"].weights.stat().st_size < 15e6
+    frames = [room((640, 480), index) for index in range(4)]
+    for index, frame in enumerate(frames):
+        save(f"in/{index}.png", frame.read_image())
+    sky = np.linspace((90, 150, 255), (220, 235, 255), 240)[:, None].repeat(640, axis=1)
+    save(
+        "in/meadow.png",
+        np.vstack([sky, noise_picture(640, 240) * (0.3, 0.6, 0.1) + (30, 70, 10)]).astype(np.uint8),
+    )
+    cli("predict", "in", "--out", "o", "--format", "npy")
+    assert json.loads(Path("o/meadow.json").read_text())["kind"] == "relative"
+    errors = [
+        np.abs(np.load(f"o/{index}.depth.npy") / frame.read_target() - 1).mean()
+        for index, frame in enumerate(frames)
+    ]
+    assert np.mean(errors) < 0.2
+
+
+def test_dino_follows_the_focal_length():
+    model, picture = depthcli.load("dino"), room((320, 240)).read_image()
+    np.testing.assert_allclose(
+        model.predict(picture, intrinsics=600).values,
+        2 * model.predict(picture, intrinsics=300).values,
+        rtol=1e-3,
+    )
+
+
+@pytest.mark.parametrize("name", ["simple", "eigen", "dino"])
+def test_exports_run_without_depthcli(cli, name):
+    if name != "dino":
+        spec, network = registry().models[name], build(name)
+        for weight in network.parameters():
+            weight.data += 0.003 * torch.randn_like(weight)
+        write_model(
+            Path(name := "m.safetensors"),
+            StoredModel(trained_card(spec, network, {}, spec.recipe.size), network.own_weights()),
+        )
+    cli("export", name, "--out", "m.onnx")
+    frame = room((400, 250))
+    expected = depthcli.load(name, device="cpu", precision="float32").predict(
+        frame.read_image(), intrinsics=frame.camera
+    )
+    session = onnxruntime.InferenceSession("m.onnx")
+    (values,) = session.run(["values"], {"image": frame.read_image(), "intrinsics": frame.camera.matrix})
+    assert session.get_modelmeta().custom_metadata_map["kind"] == "depth"
+    assert np.median(np.abs(values / expected.values - 1)) < 5e-3
+    assert depthcli.load("m.onnx").predict(frame.read_image(), intrinsics=frame.camera).kind == expected.kind
+    assert os.fsencode(Path(depthcli.__file__).parent) not in Path("m.onnx").read_bytes()
