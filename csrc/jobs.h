@@ -5,8 +5,9 @@
 //   site.u, site.v           pixel coordinates
 //   site.inside, .inner      masks: within the row; also not in the last row or column
 //   site.load, .stencil, .store
-// `visit` returns what the pixel adds to the gradient at itself and two neighbours, and `finish`
-// gets the pixel's own complete gradient. Walkers visit halo pixels twice but finish each once.
+// Given the site's `facet`, `visit` returns what the pixel adds to the gradient at itself and two
+// neighbours, and `finish` gets the pixel's own complete gradient.
+// Walkers visit halo pixels twice but finish each once.
 #pragma once
 
 #include "pixel.h"
@@ -54,29 +55,28 @@ struct Maps {
   }
 };
 
-template <class Format, bool kWithSlopes>
+template <class Format, bool kWithSlopes, bool kOriented>
 struct Loss : Maps<Format> {
   using typename Maps<Format>::Real;
   static constexpr bool kScatters = kWithSlopes, kSums = true;
 
-  template <class Site, class V = typename Site::V>
-  DEPTHCLI_INLINE Visit<V> visit(const Site& site, const Camera<Real>& camera) const {
+  template <class Site, class V>
+  DEPTHCLI_INLINE Visit<V> visit(const Site& site, const Camera<Real>& camera, const Facet<V>& facet) const {
     const V zero{}, one = zero + 1;
-    const Facet<V> facet = this->facet(site, camera);
     const V target = site.load(static_cast<const Real*>(this->task.target) + site.image * this->area());
     const Vec3<V> truth = this->direction(site);
 
     const auto has_target = site.inside & is_known(target);
     const auto has_truth = site.inner & is_known(target) & is_known(dot(truth, truth));
-    const auto compared = has_truth & facet.has_normal();
-    const V error = has_target ? facet.depth.here - target : zero;
-    const V cosine = dot(facet.normal, truth);
-    const V facing = this->task.oriented ? dot(truth, camera.ray(facet.du, facet.dv)) : cosine;
-    const V sign = facing >= 0 ? one : -one;
     const V counted = has_truth ? one : zero;
-    return {keep(compared, facet.gradient(truth, -sign)),
+    const auto compared = facet.has_normal(counted);
+    const V error = has_target ? facet.depth.here - target : zero;
+    const V cosine = facet.cosine(truth);
+    const V facing = kOriented ? dot(truth, camera.ray(facet.du, facet.dv)) : cosine;
+    const V sign = facing >= 0 ? one : -one;
+    return {keep(compared, facet.gradient(camera, truth, -sign)),
             error,
-            {magnitude(error), has_target ? one : zero, compared ? one - sign * cosine : counted, counted}};
+            {magnitude(error), has_target ? one : zero, counted - (compared ? sign * cosine : zero), counted}};
   }
 
   template <class Site, class V>
@@ -129,20 +129,20 @@ template <class Site, class V>
 DEPTHCLI_INLINE auto has_surface(const Site& site, const Facet<V>& facet) {
   const Stencil<V>& depth = facet.depth;
   return site.inner & is_known(depth.here) & is_known(depth.right) & is_known(depth.below) &
-         facet.has_normal();
+         facet.has_normal(V{} + 1);
 }
 
 template <class Format>
 struct Normals : Maps<Format> {
   static constexpr bool kScatters = false, kSums = false;
 
-  template <class Site, class V = typename Site::V>
-  DEPTHCLI_INLINE Visit<V> visit(const Site& site, const Camera<Element<V>>& camera) const {
-    const Facet<V> facet = this->facet(site, camera);
+  template <class Site, class V>
+  DEPTHCLI_INLINE Visit<V> visit(const Site& site, const Camera<Element<V>>& camera, const Facet<V>& facet) const {
     const auto known = has_surface(site, facet);
-    this->write(site, site.image * 3, known ? facet.normal.x : V{});
-    this->write(site, site.image * 3 + 1, known ? facet.normal.y : V{});
-    this->write(site, site.image * 3 + 2, known ? facet.normal.z : V{});
+    const Vec3<V> normal = facet.normal();
+    this->write(site, site.image * 3, known ? normal.x : V{});
+    this->write(site, site.image * 3 + 1, known ? normal.y : V{});
+    this->write(site, site.image * 3 + 2, known ? normal.z : V{});
     return {};
   }
 };
@@ -151,10 +151,9 @@ template <class Format>
 struct NormalsBackward : Maps<Format> {
   static constexpr bool kScatters = true, kSums = false;
 
-  template <class Site, class V = typename Site::V>
-  DEPTHCLI_INLINE Visit<V> visit(const Site& site, const Camera<Element<V>>& camera) const {
-    const Facet<V> facet = this->facet(site, camera);
-    return {keep(has_surface(site, facet), facet.gradient(this->direction(site), V{} + 1))};
+  template <class Site, class V>
+  DEPTHCLI_INLINE Visit<V> visit(const Site& site, const Camera<Element<V>>& camera, const Facet<V>& facet) const {
+    return {keep(has_surface(site, facet), facet.gradient(camera, this->direction(site), V{} + 1))};
   }
 
   template <class Site, class V>
@@ -163,11 +162,17 @@ struct NormalsBackward : Maps<Format> {
   }
 };
 
+template <class Format, bool kWithSlopes, class Walker>
+void walk_loss(const Task& task, Walker& walker) {
+  if (task.oriented) return walker.stencils(Loss<Format, kWithSlopes, true>{{task}});
+  return walker.stencils(Loss<Format, kWithSlopes, false>{{task}});
+}
+
 template <class Format, class Walker>
 void walk_as(const Task& task, Walker& walker) {
   switch (task.op) {
-    case Op::kLoss: return walker.stencils(Loss<Format, false>{{task}});
-    case Op::kLossWithSlopes: return walker.stencils(Loss<Format, true>{{task}});
+    case Op::kLoss: return walk_loss<Format, false>(task, walker);
+    case Op::kLossWithSlopes: return walk_loss<Format, true>(task, walker);
     case Op::kLossBackward: return walker.elements(LossBackward<Format>{{task}});
     case Op::kNormals: return walker.stencils(Normals<Format>{{task}});
     case Op::kNormalsBackward: return walker.stencils(NormalsBackward<Format>{{task}});

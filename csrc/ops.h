@@ -99,21 +99,22 @@ struct Ops {
     return outputs;
   }
 
-  static Tensor loss_backward(std::optional<Tensor> total, std::optional<Tensor> depth,
-                              std::optional<Tensor> normal, Tensor counts, Tensor slopes,
-                              double normal_weight, ScalarType dtype) {
-    Call call(Op::kLossBackward, slopes, dtype);
+  // `gradient` may be `slopes` itself.
+  static void loss_backward(std::optional<Tensor> total, std::optional<Tensor> depth,
+                            std::optional<Tensor> normal, Tensor counts, Tensor slopes, double normal_weight,
+                            Tensor gradient) {
+    Call call(Op::kLossBackward, slopes, gradient.scalar_type());
     Task& task = call.task;
     int which = 0;
-    for (const auto* gradient : {&total, &depth, &normal}) {
-      task.upstream[which++] = *gradient ? call.read("a gradient", **gradient, call.real, {}) : nullptr;
+    for (const auto* upstream : {&total, &depth, &normal}) {
+      task.upstream[which++] = *upstream ? call.read("a gradient", **upstream, call.real, {}) : nullptr;
     }
     task.counts = static_cast<int64_t*>(call.read("counts", counts, ScalarType::Long, {2}));
     task.slopes = call.read("slopes", slopes, call.real, slopes.sizes());
     task.normal_weight = normal_weight;
-    Tensor gradient = call.allocate(task.output, slopes.sizes(), dtype);
+    STD_TORCH_CHECK(gradient.is_contiguous(), "depthcli: the gradient must be contiguous");
+    task.output = call.read("the gradient", gradient, call.stored, slopes.sizes());
     Device::run(task, slopes);
-    return gradient;
   }
 
   static Tensor normals(Tensor depth, Tensor intrinsics) {

@@ -64,31 +64,36 @@ struct Facet {
   // Below this squared length, at depths of about 10 micrometres, there is no direction.
   static constexpr Real kDegenerate = static_cast<Real>(1e-20);
 
-  const Camera<Real>& camera;
   Stencil<V> depth;
-  V du, dv, squared_length, inverse_length;
-  Vec3<V> normal;
+  V du, dv;
+  Vec3<V> across;  // the normal, before it is made a unit vector
+  V squared_length, inverse_length;
 
   DEPTHCLI_INLINE Facet(const Camera<Real>& camera, const Stencil<V>& depth, V du, V dv)
-      : camera(camera), depth(depth), du(du), dv(dv) {
+      : depth(depth), du(du), dv(dv) {
     const V a = (depth.right - depth.here) * depth.below;
     const V b = (depth.below - depth.here) * depth.right;
-    const Vec3<V> m{-camera.fx * a, -camera.fy * b - camera.skew * a,
-                    depth.right * depth.below + du * a + dv * b};
-    squared_length = dot(m, m);
+    across = {-camera.fx * a, -camera.fy * b - camera.skew * a, depth.right * depth.below + du * a + dv * b};
+    squared_length = dot(across, across);
     inverse_length = inverse_sqrt(squared_length);
-    normal = {m.x * inverse_length, m.y * inverse_length, m.z * inverse_length};
   }
 
-  // Where this is false, `normal` and `gradient` hold garbage that the caller must mask.
-  DEPTHCLI_INLINE auto has_normal() const { return is_known(squared_length - kDegenerate); }
+  // Where this is false, what follows returns garbage that the caller must mask.
+  // `wanted` is 1 or 0 rather than a mask, because GCC 12 would join the two masks lane by lane.
+  DEPTHCLI_INLINE auto has_normal(V wanted) const { return is_known((squared_length - kDegenerate) * wanted); }
 
-  // The gradient of weight * dot(normal, direction) with respect to the three depths.
-  DEPTHCLI_INLINE Stencil<V> gradient(const Vec3<V>& direction, V weight) const {
-    const V along = dot(normal, direction);
+  DEPTHCLI_INLINE Vec3<V> normal() const {
+    return {across.x * inverse_length, across.y * inverse_length, across.z * inverse_length};
+  }
+
+  DEPTHCLI_INLINE V cosine(const Vec3<V>& direction) const { return dot(across, direction) * inverse_length; }
+
+  // The gradient of weight * cosine(direction) with respect to the three depths.
+  DEPTHCLI_INLINE Stencil<V> gradient(const Camera<Real>& camera, const Vec3<V>& direction, V weight) const {
+    const V along = cosine(direction) * inverse_length;
     const V scale = weight * inverse_length;
-    const Vec3<V> m{(direction.x - along * normal.x) * scale, (direction.y - along * normal.y) * scale,
-                    (direction.z - along * normal.z) * scale};
+    const Vec3<V> m{(direction.x - along * across.x) * scale, (direction.y - along * across.y) * scale,
+                    (direction.z - along * across.z) * scale};
     const V a = du * m.z - camera.fx * m.x - camera.skew * m.y;
     const V b = dv * m.z - camera.fy * m.y;
     return {-(depth.below * a + depth.right * b),

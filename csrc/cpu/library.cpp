@@ -1,6 +1,7 @@
 // The CPU library: registers the ops and picks the kernel that this processor can run.
+#include <sys/mman.h>
+
 #include <atomic>
-#include <cstring>
 #include <vector>
 
 #include "../ops.h"
@@ -38,7 +39,16 @@ std::atomic<size_t> selected{0};
 
 struct Cpu {
   static Tensor empty(const Tensor& like, Shape shape, ScalarType type) {
-    return torch::stable::new_empty(like, shape, type);
+    Tensor tensor = torch::stable::new_empty(like, shape, type);
+#ifdef MADV_HUGEPAGE
+    // Faulting fresh memory in 4 kB at a time takes longer than the kernel that fills it.
+    constexpr uintptr_t kHugePage = uintptr_t{1} << 21;
+    const uintptr_t start = reinterpret_cast<uintptr_t>(tensor.data_ptr());
+    const uintptr_t first = (start + kHugePage - 1) & -kHugePage;
+    const uintptr_t last = (start + tensor.numel() * tensor.element_size()) & -kHugePage;
+    if (last > first + kHugePage) madvise(reinterpret_cast<void*>(first), last - first, MADV_HUGEPAGE);
+#endif
+    return tensor;
   }
   static int64_t sum_count(const Task& task) { return kKernels[selected].sum_count(task); }
   static void run(const Task& task, const Tensor&) { kKernels[selected].run(task); }

@@ -13,6 +13,8 @@ namespace {
 
 // Less work than this is done before a second thread has woken.
 constexpr int64_t kPixelsPerThread = 16384;
+// With six streams at once, the hardware's own prefetcher falls behind.
+constexpr int64_t kPrefetchBytes = 1536;
 
 template <class Work>
 void parallel(int64_t count, int64_t grain, const Work& work) {
@@ -41,6 +43,7 @@ struct Run {
 
   template <class T>
   DEPTHCLI_INLINE Like<V, T> load(const T* plane, int64_t skipped = 0) const {
+    if (!skipped) __builtin_prefetch(reinterpret_cast<const char*>(plane + index) + kPrefetchBytes);
     Like<V, T> values{};
     memcpy(&values, plane + index + skipped, bytes<T>(remaining - skipped));
     return values;
@@ -85,7 +88,7 @@ struct Band {
     int64_t x = 0;
     auto step = [&](auto clipped) __attribute__((always_inline)) {
       const Run<Real, clipped> run{image, start + x, width - x, down, u, v, u < columns, u < inner_columns};
-      const Visit<V> visit = job.visit(run, camera);
+      const Visit<V> visit = job.visit(run, camera, job.facet(run, camera));
       if constexpr (Job::kScatters) {
         const V pull = visit.pull.here + shift_in(from_left, visit.pull.right) + *above;
         from_left = visit.pull.right;

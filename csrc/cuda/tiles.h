@@ -84,7 +84,7 @@ struct TileKernel {
     };
     auto visit_at = [&](int row, int column) {
       const Pixel<Real> pixel = pixel_at(row, column);
-      return pixel.inside ? job.visit(pixel, camera) : Visit<Real>{};
+      return pixel.inside ? job.visit(pixel, camera, job.facet(pixel, camera)) : Visit<Real>{};
     };
 
     block.each_thread([&](int thread) {

@@ -1,13 +1,14 @@
 """The default model beside Depth Anything V2 Small, and whole folders beside the bare network."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from depthcli.bench.comparison import Comparison, write_recording
-from depthcli.bench.timing import race
+from depthcli.bench.timing import Call, race
 from depthcli.errors import require
 from depthcli.geometry.camera import USUAL_FOV, Camera
 from depthcli.inference.files import predict_files
@@ -40,7 +41,7 @@ def one_picture(folder: Path, device: torch.device) -> Iterator[Comparison]:
             Compute(device, getattr(torch, precision)),
         )
         peer, pixels = peer.to(compute.dtype), pixels.to(compute.dtype)
-        calls = {"ours": lambda ours=ours: ours.predict(picture), "peer": lambda p=peer, x=pixels: p(x)}
+        calls: dict[str, Call] = {"ours": partial(ours.predict, picture), "peer": partial(peer, pixels)}
         seconds = race(calls, device, budget=2)
         what = f"{ours.name}, a 640×480 file to a map, input 336×252, {precision}"
         yield Comparison(

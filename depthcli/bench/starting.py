@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from depthcli.bench.comparison import Comparison, write_recording
-from depthcli.bench.timing import race
+from depthcli.bench.timing import Call, race
 from depthcli.data.opening import open_dataset
 
 CPU = torch.device("cpu")
@@ -38,12 +38,16 @@ def write_listing(root: Path, count: int) -> Path:
     return root
 
 
+def _list_files(root: Path) -> list[Path]:
+    return sorted(root.rglob("*"))
+
+
 def indexing(folder: Path, device: torch.device) -> Iterator[Comparison]:
     for count in (10_000, 100_000):
         root = write_listing(folder / str(count), count)
-        calls = {
+        calls: dict[str, Call] = {
             "ours": partial(open_dataset, "folder", root),
-            "list": lambda root=root: sorted(root.rglob("*")),
+            "list": partial(_list_files, root),
         }
         seconds = race(calls, CPU, rounds=3, warm_up=False)
         yield Comparison(

@@ -12,7 +12,7 @@ _library.define(
 )
 _library.define(
     "loss_backward(Tensor? total, Tensor? depth, Tensor? normal, Tensor counts, Tensor slopes,"
-    " float normal_weight, ScalarType dtype) -> Tensor"
+    " float normal_weight, Tensor(a!) gradient) -> ()"
 )
 _library.define("normals(Tensor depth, Tensor intrinsics) -> Tensor")
 _library.define("normals_backward(Tensor upstream, Tensor depth, Tensor intrinsics) -> Tensor")
@@ -30,13 +30,6 @@ def _fake_loss(
     losses = [target.new_empty(()) for _ in range(3)]
     slopes = target.new_empty(depth.shape[0] if with_slopes else 0, *depth.shape[1:])
     return *losses, target.new_empty(2, dtype=torch.int64), slopes
-
-
-def _fake_loss_backward(
-    total: Tensor | None, depth: Tensor | None, normal: Tensor | None, counts: Tensor, slopes: Tensor,
-    weight: float, dtype: torch.dtype,
-) -> Tensor:  # fmt: skip
-    return slopes.new_empty(slopes.shape, dtype=dtype)
 
 
 def _fake_normals(depth: Tensor, intrinsics: Tensor) -> Tensor:
@@ -71,7 +64,12 @@ class _Loss(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor | None) -> tuple[Tensor | None, ...]:
         _refuse_second_derivatives()
-        return loss_backward(*upstream[:3], *ctx.saved_tensors, *ctx.settings), *[None] * 6
+        (counts, slopes), (weight, dtype) = ctx.saved_tensors, ctx.settings
+        # Unless the graph is kept, or is being traced, nothing reads the slopes again.
+        reusable = type(slopes) is Tensor and not torch._C._autograd._get_current_graph_task_keep_graph()
+        gradient = slopes if reusable and slopes.dtype == dtype else slopes.new_empty(slopes.shape, dtype=dtype)
+        loss_backward(*upstream[:3], counts, slopes, weight, gradient)
+        return gradient, None, None, None, None, None, None
 
 
 def _keep_inputs(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
@@ -85,7 +83,7 @@ def _normals_gradient(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
 
 
 torch.library.register_fake("depthcli::loss", _fake_loss)
-torch.library.register_fake("depthcli::loss_backward", _fake_loss_backward)
+torch.library.register_fake("depthcli::loss_backward", lambda *arguments: None)
 torch.library.register_fake("depthcli::normals", _fake_normals)
 torch.library.register_fake("depthcli::normals_backward", _fake_normals_backward)
 torch.library.register_autograd("depthcli::normals", _normals_gradient, setup_context=_keep_inputs)

@@ -21,7 +21,7 @@ def test_opcheck(native_device, case, dtype):
     calls = [
         (registration.loss, (pred, target, normals, intrinsics, 0.1, True, True)),
         (registration.loss, (pred.detach(), target, normals, intrinsics[0], 0.1, False, False)),
-        (registration.loss_backward, (target.new_ones(()), None, None, counts, slopes, 0.1, dtype)),
+        (registration.loss_backward, (target.new_ones(()), None, None, counts, slopes, 0.1, pred.detach().clone())),
         (registration.normals, (pred, intrinsics)),
         (registration.normals_backward, (normals, pred.detach(), intrinsics)),
     ]
@@ -75,7 +75,8 @@ def test_half_precision_is_read_and_rounded_as_torch_does(native_device, dtype):
     values = torch.cat([halfway, -halfway, halfway * (1 + 2**-18), halfway * (1 - 2**-18)], dim=2)
     values = (values.view(torch.int32) & ~3).view(torch.float32)
     counts = torch.ones(2, dtype=torch.int64, device=native_device)
-    rounded = registration.loss_backward(None, None, values.new_ones(()), counts, values, 0.0, dtype)
+    rounded = torch.empty_like(values, dtype=dtype)
+    registration.loss_backward(None, None, values.new_ones(()), counts, values, 0.0, rounded)
     assert torch.equal(rounded, values.to(dtype))
 
 

@@ -191,7 +191,7 @@ def test_backward_twice_with_a_kept_graph(device, case):
 def test_memory_with_and_without_gradients(native_device, case):
     inputs = case((4, 120, 160), native_device)
     pixels = inputs[0].numel()
-    assert peak_bytes(lambda: value_and_gradient(*inputs), native_device) < 8.3 * pixels
+    assert peak_bytes(lambda: value_and_gradient(*inputs), native_device) < 4.3 * pixels
     with torch.no_grad():
         assert peak_bytes(lambda: depth_normal_loss(*inputs), native_device) < 0.3 * pixels
 
