@@ -21,6 +21,7 @@ from .inference.prediction import Prediction as Prediction
 from .inference.predictor import Predictor as Predictor
 from .inference.predictor import load as load
 from .io.calibration import Calibration as Calibration
+from .io.calibration import FieldOfView as FieldOfView
 from .io.calibration import as_calibration as as_calibration
 from .io.calibration import calibration_from_keys as calibration_from_keys
 from .io.calibration import read_calibration as read_calibration

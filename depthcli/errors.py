@@ -5,6 +5,8 @@ import importlib
 from collections.abc import Iterable
 from types import ModuleType
 
+LOST_PEER = "Another process of this run stopped. Go on from the last checkpoint with --resume."
+
 
 class DepthcliError(Exception):
     """Bad input. The message names the file or value and the cause; the CLI shows no traceback."""

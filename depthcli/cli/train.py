@@ -1,5 +1,5 @@
 import os
-import sys
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,6 +8,7 @@ import click
 
 from depthcli.cli import parameters
 from depthcli.cli.console import notice, progress, say
+from depthcli.cli.launch import leading
 from depthcli.cli.memory import keep_freed_memory
 from depthcli.io.run_folder import RunFolder
 from depthcli.plugin.recipe import RECIPE_OPTIONS
@@ -17,20 +18,7 @@ from depthcli.training.config import RUN_OPTIONS, read_settings, recipes_of
 INTERRUPTED = 130
 
 
-def _relaunch(devices: int) -> None:
-    """Becomes torchrun, which starts a process for each device and stops the rest if one dies."""
-    from depthcli.progress import core_count
-
-    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, core_count() // devices)))
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    os.execv(
-        sys.executable, [*launcher, f"--nproc-per-node={devices}", "-m", "--", "depthcli", *sys.argv[1:]]
-    )
-
-
-def _train(model: str, devices: int, **arguments: Any) -> None:
-    if devices > 1 and "WORLD_SIZE" not in os.environ:
-        _relaunch(devices)
+def _train(model: str, **arguments: Any) -> None:
     from depthcli.training.runs import train
 
     keep_freed_memory()
@@ -63,8 +51,9 @@ def _command_for(model: str) -> click.Command:
         "--devices", type=click.IntRange(1), default=1, metavar="N", help="Train on this many devices."
     )
     @parameters.device
-    def command(**arguments: Any) -> None:
-        _train(model, **arguments)
+    def command(devices: int, **arguments: Any) -> None:
+        with leading(devices) if devices > 1 and "WORLD_SIZE" not in os.environ else nullcontext():
+            _train(model, **arguments)
 
     command.help = f"{spec.summary}\n\n\b\nExample:\n  depthcli train {model} --data synthetic --epochs 2"
     recipe = recipes["default"]

@@ -10,7 +10,7 @@ import numpy as np
 from depthcli.errors import DepthcliError
 from depthcli.geometry.arrays import Array, Size, size_of, zero_unknown
 from depthcli.geometry.camera import Camera
-from depthcli.io.calibration import Calibration
+from depthcli.io.calibration import Calibration, FieldOfView
 from depthcli.io.images import Picture, as_picture, read_size
 from depthcli.io.maps import read_map
 
@@ -42,7 +42,7 @@ class Frame:
     """Depth, or the left picture's disparity. It may have another size than the picture."""
     scale: float = 1
     """For a target that is a file: stored units per metre, or per pixel."""
-    camera: Camera | Calibration | Callable[[], Camera] | None = None
+    camera: Camera | Calibration | FieldOfView | Callable[[], Camera] | None = None
     split: str | None = None
     """Leave it out to have the frames split by scene."""
     normals: Callable[[], Array] | None = None
@@ -71,7 +71,7 @@ class Frame:
         return None if self.right_target is None else self._map(self.right_target)
 
     def read_camera(self, size: Size) -> Camera | None:
-        if isinstance(self.camera, Calibration):  # which is in pixels of the picture
+        if isinstance(self.camera, Calibration | FieldOfView):  # which describe the picture
             picture = read_size(self.image) if isinstance(self.image, Path) else size_of(self.read_image())
             try:
                 return self.camera.camera(picture).resized(size)

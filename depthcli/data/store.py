@@ -145,7 +145,9 @@ class FrameStore:
         return skipped
 
     def _fingerprint(self, frames: list[Frame]) -> str:
-        digest = hashlib.blake2b(digest_size=12)
+        digest = hashlib.blake2b(
+            ascii((self.dataset.protocol, self.dataset.training_crop)).encode(), digest_size=12
+        )
         for frame in frames:
             stats = [path.stat() for path in frame.paths() if path.exists()]
             stamps = [(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats]

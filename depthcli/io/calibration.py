@@ -45,6 +45,16 @@ class Calibration:
         return Camera(self.fx, self.fy, cx, cy, width, height).checked().resized(size)
 
 
+@dataclass(frozen=True)
+class FieldOfView:
+    """A centred camera, by the degrees that it sees across the picture."""
+
+    degrees: float
+
+    def camera(self, size: Size) -> Camera:
+        return Camera.from_fov(self.degrees, size)
+
+
 def as_calibration(source: Any) -> Calibration:
     """From a Camera, numbers, a matrix, text such as "525,525,320,240", or the path of a file."""
     if isinstance(source, Calibration):

@@ -67,7 +67,9 @@ class _Loss(torch.autograd.Function):
         (counts, slopes), (weight, dtype) = ctx.saved_tensors, ctx.settings
         # Unless the graph is kept, or is being traced, nothing reads the slopes again.
         reusable = type(slopes) is Tensor and not torch._C._autograd._get_current_graph_task_keep_graph()
-        gradient = slopes if reusable and slopes.dtype == dtype else slopes.new_empty(slopes.shape, dtype=dtype)
+        gradient = (
+            slopes if reusable and slopes.dtype == dtype else slopes.new_empty(slopes.shape, dtype=dtype)
+        )
         loss_backward(*upstream[:3], counts, slopes, weight, gradient)
         return gradient, None, None, None, None, None, None
 

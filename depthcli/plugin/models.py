@@ -14,7 +14,7 @@ from depthcli.io.model_file import MODEL_FILE, ModelCard, StoredModel, read_mode
 from depthcli.plugin.network import Network
 from depthcli.plugin.options import resolve
 from depthcli.plugin.registry import registry
-from depthcli.plugin.specs import ModelSpec
+from depthcli.plugin.specs import UNITS, ModelSpec
 
 
 @dataclass(frozen=True)
@@ -79,6 +79,8 @@ def spec_of(card: ModelCard, source: object) -> ModelSpec:
             f"{source}: this is a {card.model!r} model, and no installed plugin provides that. "
             f"Install the package {card.package!r}."
         )
+    if card.kind not in UNITS:
+        raise DepthcliError(f"{source}: its kind, {card.kind!r}, is not one of {', '.join(UNITS)}")
     return registry().models.entry(card.model, card.package)[0]
 
 

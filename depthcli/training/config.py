@@ -20,7 +20,7 @@ RUN_OPTIONS = (
     Option("data", None, "The dataset.", str),
     Option("root", None, "The dataset's folder. [default: $DEPTHCLI_DATA/NAME, then ./data/NAME]", str),
     Option("recipe", "default", "The named set of defaults to start from."),
-    Option("init", None, "Start from this model's weights.", str),
+    Option("init", None, "Start from this model's weights, at a fifth of the usual --lr.", str),
     Option(
         "seed",
         0,

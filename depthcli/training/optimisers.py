@@ -11,6 +11,8 @@ from depthcli.plugin.network import Network
 from depthcli.plugin.recipe import Recipe
 
 NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
+MUON_SIDES = range(16, 1025)
+"""A matrix's shorter side. Adam takes thinner ones, which gain nothing, and larger ones, which cost too much."""
 ADAM_STEP_SIZE = 0.2
 """The usual root mean square of Adam's update, which Muon's is scaled to so that both take one rate."""
 
@@ -64,7 +66,7 @@ def make_optimisers(network: Network, recipe: Recipe, dtype: torch.dtype) -> lis
         sorted_out: dict[tuple[str, bool], list[nn.Parameter]] = defaultdict(list)
         for weight in parameters:
             if weight.requires_grad:
-                is_matrix = weight.ndim > 1 and min(len(weight), weight[0].numel()) >= 16
+                is_matrix = weight.ndim > 1 and min(len(weight), weight[0].numel()) in MUON_SIDES
                 name = "adamw" if recipe.optimizer == "muon" and not is_matrix else recipe.optimizer
                 sorted_out[name, weight.ndim > 1].append(weight)
         for (name, decays), weights in sorted_out.items():

@@ -21,6 +21,8 @@ from depthcli.training.loop import Training
 from depthcli.training.team import join_team
 
 log = logging.getLogger("depthcli")
+GENTLER = 5
+"""With --init, the recipe's learning rate is divided by this: the full one would undo the weights."""
 MAY_CHANGE = {"epochs", "steps", "save_every", "root", "accumulate", "validate_every", "precision"}
 
 
@@ -96,7 +98,7 @@ def plan_run(given: Mapping[str, Any], out: str | Path | None, resume: bool) -> 
             _initial(config.init, config.model).card.options
             | recipes_of(config.spec)[config.recipe_name].options
         )
-        config = make_config(overlay({"model_options": options}, given))
+        config = make_config(overlay({"model_options": options, "lr": config.recipe.lr / GENTLER}, given))
     return config, folder
 
 

@@ -1,4 +1,4 @@
-"""The processes that share a run: one alone, or those that torchrun started."""
+"""The processes that share a run: one alone, or those that --devices or torchrun started."""
 
 import os
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor, distributed
 
-from depthcli.errors import UsageError
+from depthcli.errors import LOST_PEER, DepthcliError, UsageError
 from depthcli.ops.devices import pick_device
 
 T = TypeVar("T")
@@ -58,8 +58,17 @@ def join_team(device_name: str | None) -> Iterator[Team]:
         torch.cuda.set_device(device)
     elif device.type != "cpu":
         raise UsageError(f"Several {device.type} devices cannot share a run. Use --device cpu or one device.")
-    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    team = Team(device, int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
+    backend, meeting = (
+        "nccl" if device.type == "cuda" else "gloo",
+        os.environ.get("DEPTHCLI_MEETING", "env://"),
+    )
+    distributed.init_process_group(backend, meeting, rank=team.rank, world_size=team.size)
     try:
-        yield Team(device, distributed.get_rank(), distributed.get_world_size())
+        yield team
+    except RuntimeError as error:
+        if not (isinstance(error, distributed.DistError) or "gloo" in str(error)):
+            raise
+        raise DepthcliError(LOST_PEER) from error
     finally:
         distributed.destroy_process_group()

@@ -35,10 +35,14 @@ DINO = ModelSpec(
     default=True,
 )
 
-EIGEN_JOINT = Recipe(lr=2e-4, size=(304, 228), target_size=(74, 55), zoom=1.5, zoom_share=0.5, rotation=5)
+EIGEN_JOINT = Recipe(
+    optimizer="muon", lr=2e-4, weight_decay=0.1, size=(304, 228), target_size=(74, 55), zoom=1.25, zoom_share=0.5,
+    rotation=3,
+)  # fmt: skip
 EIGEN_PAPER = replace(
     EIGEN_JOINT, batch_size=32, optimizer="sgd", lr=1e-3, weight_decay=1e-4, warmup=0, cooldown=0, normal_weight=0,
-    zoom_share=1, options={"stages": "coarse-then-fine", "loss": "scale-invariant", "rates": "paper"},
+    zoom=1.5, zoom_share=1, rotation=5,
+    options={"stages": "coarse-then-fine", "loss": "scale-invariant", "rates": "paper"},
 )  # fmt: skip
 EIGEN = ModelSpec(
     "eigen",
@@ -54,9 +58,9 @@ EIGEN = ModelSpec(
         Option("loss", "absolute", "The depth term.", choices=("absolute", "scale-invariant")),
         Option(
             "rates",
-            "adam",
-            "Each layer's learning rate: suited to Adam, or the paper's.",
-            choices=("adam", "paper"),
+            "default",
+            "Each layer's learning rate: depthcli's, or the paper's.",
+            choices=("default", "paper"),
         ),
     ),
     recipe=EIGEN_JOINT,

@@ -15,7 +15,7 @@ DENSE_INPUTS = 256 * 6 * 8
 FEATURE_GAIN = 0.05
 """As in the release, a small gain keeps the first steps from killing the dense layer."""
 MEAN_LOG_DEPTH = 0.8247
-RATES = {"adam": (4, 1, 1, 0.2, 0.1), "paper": (1, 100, 1, 10, 1)}
+RATES = {"default": (10, 1, 5, 0.5, 0.1), "paper": (1, 100, 1, 10, 1)}
 """Multiples of the learning rate: the coarse convolutions, the dense layers, and each fine layer."""
 COARSE_SHARE = 2 / 3.5
 """The paper trains the coarse stack on 2M samples, then the fine one on 1.5M."""
@@ -83,7 +83,7 @@ class Eigen(Network):
             if views.image.shape[-2:] == INPUT
             else interpolate(views.image, INPUT, mode="bilinear")
         )
-        image = (image - 0.43) / 0.3
+        image = (image - image.mean((1, 2, 3), keepdim=True)) / (image.std((1, 2, 3), keepdim=True) + 0.05)
         with torch.set_grad_enabled(self.trains_coarse and torch.is_grad_enabled()):
             features = self.coarse_convolutions(image).flatten(1) * FEATURE_GAIN
             log_depth = self.coarse_dense(features).view(-1, 1, *OUTPUT)

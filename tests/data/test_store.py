@@ -41,6 +41,18 @@ def test_changed_files_and_settings_are_noticed(tmp_path):
     assert depths(root) == [2, 14, 6, 8]
 
 
+def test_a_changed_camera_or_range_is_noticed(tmp_path):
+    def first_and_count(settings):
+        dataset = depthcli.open_dataset("folder", save(tmp_path / "dataset.toml", settings).parent)
+        frames = store.FrameStore(dataset, dataset.frames, Recipe(size=(32, 24)))
+        return round(frames.read([0])["camera"][0, 0]), len(frames)
+
+    rgbd_folder(tmp_path)
+    assert first_and_count("scale = 1000\nfov = 90") == (32, 4)
+    assert first_and_count("scale = 1000\nfov = 60") == (55, 4)
+    assert first_and_count("scale = 1000\nfov = 60\nmax_depth = 2.5") == (55, 2)
+
+
 def test_the_cache_steps_aside_on_a_small_disk(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(store, "SPARE_BYTES", 2**60)
     assert depths(rgbd_folder(tmp_path)) == [1, 2, 3, 4]

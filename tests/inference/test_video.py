@@ -50,6 +50,7 @@ def test_a_clip_has_one_kind_and_maps_when_asked(cli, brightness, green_frames, 
         f"{n:06d}.{kind}.npy" for n in range(10)
     ]
     assert json.loads(Path("o/clip.json").read_text())["frames"] == 10
+    assert not Path("o/clip.preview.mp4").exists()
 
 
 def test_a_phones_rotation_is_applied():

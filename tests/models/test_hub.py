@@ -91,6 +91,10 @@ def save_tiny(folder, family):
     for name, weight in model.named_parameters():
         if "head" in name and name.endswith("bias"):
             weight.data.fill_(0.5)  # so that the last ReLU lets something through
+    if family == "depth_pro":
+        model.head.layers[-2].weight.data.abs_()
+        model.fov_model.head.layers[-1].bias.data.fill_(60)
+        model.fov_model.head.layers[-1].weight.data *= 1e-3
     model.save_pretrained(folder)
     save(f"{folder}/preprocessor_config.json", json.dumps(processor))
     return model, kind

@@ -21,7 +21,10 @@ def test_opcheck(native_device, case, dtype):
     calls = [
         (registration.loss, (pred, target, normals, intrinsics, 0.1, True, True)),
         (registration.loss, (pred.detach(), target, normals, intrinsics[0], 0.1, False, False)),
-        (registration.loss_backward, (target.new_ones(()), None, None, counts, slopes, 0.1, pred.detach().clone())),
+        (
+            registration.loss_backward,
+            (target.new_ones(()), None, None, counts, slopes, 0.1, pred.detach().clone()),
+        ),
         (registration.normals, (pred, intrinsics)),
         (registration.normals_backward, (normals, pred.detach(), intrinsics)),
     ]

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -212,3 +213,19 @@ def test_reports_compare_runs_and_keep_names_as_text(cli, tiny_run):
     assert "&lt;script&gt;x" in page and "<script" not in page and 'src="http' not in page
     assert "<td>seed</td><td>0</td><td>7</td>" in page and page.count("data:image/") == 3
     assert "not a run folder" in cli("report", ".", status=1).stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="finds the other process through /proc")
+def test_when_a_rank_dies_the_rest_stop_and_the_run_resumes():
+    flags = *LONG, "--devices", 2, "--device", "cpu", "--out", "run", "--resume"
+    leader = start(*flags)
+    wait_for_step(leader, "run", 9)
+    os.kill(
+        int(Path(f"/proc/{leader.pid}/task/{leader.pid}/children").read_text().split()[0]), signal.SIGKILL
+    )
+    told = leader.communicate(timeout=60)[1]
+    assert (
+        leader.returncode == 1 and "Another process of this run stopped" in told and "Traceback" not in told
+    )
+    assert "Resuming at step" in start(*flags).communicate()[1]
+    assert depthcli.load("run").model.card.training["steps"] == 150

@@ -80,4 +80,5 @@ def test_accumulation_and_two_ranks_equal_one_large_batch(train):
         found, found_rows = train(name, *flags)
         torch.testing.assert_close(found, weights, rtol=1e-4, atol=1e-6)
         for row, expected in zip(found_rows, rows, strict=True):
-            assert row == pytest.approx(expected, rel=2e-3)
+            assert row["split"] == expected["split"]
+            assert row | {"split": 0} == pytest.approx(expected | {"split": 0}, rel=2e-3)

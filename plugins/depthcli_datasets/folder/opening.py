@@ -1,19 +1,17 @@
 """Puts the pairs, the scale and the camera together."""
 
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from depthcli import (
-    Calibration,
-    Camera,
     Dataset,
     DepthcliError,
+    FieldOfView,
     Frame,
     Protocol,
     UsageError,
     as_calibration,
-    read_size,
 )
 from depthcli_datasets.folder.lists import read_list
 from depthcli_datasets.folder.roles import SPLITS, Entry
@@ -39,10 +37,6 @@ def _entries(root: Path, stereo: bool | None, problems: list[str]) -> list[Entry
             f"{path}: it has no headings such as image,depth or left,right,disparity" for path in tables
         ]
     return entries
-
-
-def _camera_with_fov(degrees: float, image: Path) -> Camera:
-    return Camera.from_fov(degrees, read_size(image))
 
 
 def open_folder(
@@ -81,11 +75,8 @@ def open_folder(
         units = check_scale(
             [entry.target for entry in group], settings.get("scale"), group[0].right is not None
         )
-        calibration: Calibration | None = settings.get("camera")
+        camera = FieldOfView(settings["fov"]) if "fov" in settings else settings.get("camera")
         for entry in group:
-            camera = calibration or (
-                partial(_camera_with_fov, settings["fov"], entry.image) if "fov" in settings else None
-            )
             split = None if entry.split == "train" and not has_val else entry.split
             name = name_below(top, entry.image)
             frames.append(

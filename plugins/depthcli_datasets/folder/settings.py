@@ -79,6 +79,8 @@ def _read_toml(path: Path) -> dict[str, Any]:
     if keys.keys() & CAMERA_KEYS - {"width", "height", "baseline", "doffs"}:
         with reading(path, "a camera"):
             camera: Calibration = calibration_from_keys(keys)
+        if settings.pop("fov", None):
+            raise DepthcliError(f"{path}: give the intrinsics or the field of view, not both")
         settings["camera"] = camera
     return settings
 
