@@ -15,6 +15,7 @@ from depthcli.geometry.camera import USUAL_FOV, Camera
 from depthcli.geometry.resize import resize_image
 from depthcli.inference.edges import enlarge_along_edges
 from depthcli.inference.onnx_models import load_onnx
+from depthcli.inference.pairs import check_pair
 from depthcli.inference.prediction import Prediction
 from depthcli.io.calibration import Calibration, as_calibration
 from depthcli.io.images import Picture, as_picture
@@ -70,11 +71,8 @@ class Predictor:
         if baseline and camera_source == "assumed":
             raise UsageError("Depth from a baseline needs the focal length too: give --intrinsics or --fov.")
         other = None if right is None else as_picture(right).pixels
-        if other is not None and size_of(other) != full_size:
-            sizes = ["×".join(map(str, size_of(pixels))) for pixels in (picture.pixels, other)]
-            raise DepthcliError(
-                f"The left picture is {sizes[0]} and the right is {sizes[1]}; they must be equal."
-            )
+        if other is not None:
+            check_pair(picture.pixels, other)
 
         network = self.model.network
         input_size = network.input_size(full_size, self.model.card.trained_size, size)

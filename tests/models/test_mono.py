@@ -5,7 +5,6 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 import transformers
@@ -13,8 +12,7 @@ from safetensors.torch import load_file
 
 import depthcli
 from depthcli import Output, Recipe, Truth, Views
-from depthcli.io.model_file import StoredModel, write_model
-from depthcli.plugin.models import build_network, trained_card
+from depthcli.plugin.models import build_network
 from depthcli.plugin.registry import registry
 from depthcli_mono.dino.vit import VisionTransformer
 from support import TINY_DATA, noise_picture, room, save
@@ -166,26 +164,3 @@ def test_dino_follows_the_focal_length():
         2 * model.predict(picture, intrinsics=300).values,
         rtol=1e-3,
     )
-
-
-@pytest.mark.parametrize("name", ["simple", "eigen", "dino"])
-def test_exports_run_without_depthcli(cli, name):
-    if name != "dino":
-        spec, network = registry().models[name], build(name)
-        for weight in network.parameters():
-            weight.data += 0.003 * torch.randn_like(weight)
-        write_model(
-            Path(name := "m.safetensors"),
-            StoredModel(trained_card(spec, network, {}, spec.recipe.size), network.own_weights()),
-        )
-    cli("export", name, "--out", "m.onnx")
-    frame = room((400, 250))
-    expected = depthcli.load(name, device="cpu", precision="float32").predict(
-        frame.read_image(), intrinsics=frame.camera
-    )
-    session = onnxruntime.InferenceSession("m.onnx")
-    (values,) = session.run(["values"], {"image": frame.read_image(), "intrinsics": frame.camera.matrix})
-    assert session.get_modelmeta().custom_metadata_map["kind"] == "depth"
-    assert np.median(np.abs(values / expected.values - 1)) < 5e-3
-    assert depthcli.load("m.onnx").predict(frame.read_image(), intrinsics=frame.camera).kind == expected.kind
-    assert os.fsencode(Path(depthcli.__file__).parent) not in Path("m.onnx").read_bytes()

@@ -1,0 +1,65 @@
+"""OpenCV's semi-global block matcher, padded and filled so that it gives every pixel a disparity."""
+
+import math
+
+import numpy as np
+import torch
+
+from depthcli import Array, Network, Output, UsageError, Views, require
+
+BLOCK, CHANNELS = 5, 3
+SUBPIXELS = RANGE_STEP = 16
+MOST_COSTS_FOR_EIGHT_PATHS = 2**29
+"""Eight paths keep two 16-bit costs for each pixel and disparity. Past this, five paths keep a few rows."""
+
+
+def fill_from_background(disparity: Array, matched: Array) -> Array:
+    """A hole takes the smaller of its row's nearest matches, since most holes are occluded background."""
+    columns = np.arange(disparity.shape[1])
+    values = np.where(matched, disparity, np.inf)
+    before = np.maximum.accumulate(np.where(matched, columns, 0), axis=1)
+    after = np.minimum.accumulate(np.where(matched, columns, columns[-1])[:, ::-1], axis=1)[:, ::-1]
+    filled = np.minimum(np.take_along_axis(values, before, axis=1), np.take_along_axis(values, after, axis=1))
+    return np.nan_to_num(filled, posinf=0)
+
+
+class Sgbm(Network):
+    exportable = False
+
+    def __init__(self, max_disparity: int | None) -> None:
+        super().__init__()
+        self.cv2, self.max_disparity = require("cv2", "sgbm"), max_disparity
+
+    def input_size(
+        self, picture: tuple[int, int], trained: tuple[int, int] | None, longer_side: int | None
+    ) -> tuple[int, int]:
+        if longer_side and self.max_disparity:
+            raise UsageError(
+                "Give --size or --max-disparity, not both: the range is in pixels of the whole picture."
+            )
+        return super().input_size(picture, trained, longer_side)
+
+    def forward(self, views: Views) -> Output:
+        assert views.right is not None
+        left, right = (
+            (view.permute(0, 2, 3, 1) * 255).round().byte().cpu().numpy()
+            for view in (views.image, views.right)
+        )
+        raw = np.stack([self._match(*pair) for pair in zip(left, right, strict=True)])
+        filled = np.stack([fill_from_background(found, found >= 0) for found in raw])
+        return Output(torch.from_numpy(filled), confidence=torch.from_numpy(raw >= 0))
+
+    def _match(self, left: Array, right: Array) -> Array:
+        """Negative where there is no match."""
+        height, width = left.shape[:2]
+        count = RANGE_STEP * math.ceil(min(width, self.max_disparity or width / 4) / RANGE_STEP)
+        fits = height * width * count <= MOST_COSTS_FOR_EIGHT_PATHS
+        matcher = self.cv2.StereoSGBM_create(
+            numDisparities=count, blockSize=BLOCK, P1=8 * CHANNELS * BLOCK**2, P2=32 * CHANNELS * BLOCK**2,
+            disp12MaxDiff=1, uniquenessRatio=10, speckleWindowSize=100, speckleRange=2,
+            mode=self.cv2.STEREO_SGBM_MODE_HH if fits else self.cv2.STEREO_SGBM_MODE_SGBM,
+        )  # fmt: skip
+        # OpenCV leaves the first `count` columns unmatched, and needs a block's width to work in.
+        padding = (0, 0), (count, max(0, BLOCK - width)), (0, 0)
+        found = matcher.compute(np.pad(left, padding, mode="edge"), np.pad(right, padding, mode="edge"))
+        return found[:, count : count + width].astype(np.float32) / SUBPIXELS

@@ -1,0 +1,53 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+
+import depthcli
+from depthcli.io.model_file import StoredModel, write_model
+from depthcli.plugin.models import build_network, trained_card
+from depthcli.plugin.registry import registry
+
+OWN_NETWORKS = [
+    spec
+    for spec, owner in registry().models
+    if owner.package == "depthcli" and spec.recipe and not spec.pretrained
+]
+
+
+def with_random_weights(spec):
+    torch.manual_seed(0)
+    network = build_network(spec, {})
+    for weight in network.parameters():
+        weight.data += 0.003 * torch.randn_like(weight)
+    path = Path("m.safetensors")
+    write_model(path, StoredModel(trained_card(spec, network, {}, spec.recipe.size), network.own_weights()))
+    return path
+
+
+@pytest.mark.parametrize("spec", OWN_NETWORKS, ids=lambda spec: spec.name)
+def test_every_first_party_network_exports_and_runs_without_depthcli(cli, spec):
+    model = spec.name if spec.weights else with_random_weights(spec)
+    cli("export", model, "--out", "m.onnx")
+    frame = depthcli.open_dataset("synthetic", stereo=spec.stereo, resolution="400x250").frames[0]
+    pictures = {"image": frame.read_image()} | ({"right": frame.read_right()} if spec.stereo else {})
+    expected = depthcli.load(model, device="cpu", precision="float32").predict(
+        **pictures, intrinsics=frame.camera
+    )
+
+    session = onnxruntime.InferenceSession("m.onnx")
+    (values,) = session.run(["values"], pictures | {"intrinsics": frame.camera.matrix})
+    assert session.get_modelmeta().custom_metadata_map["kind"] == spec.kind
+    assert np.median(np.abs(values / expected.values - 1)) < 5e-3
+    found = depthcli.load("m.onnx").predict(**pictures, intrinsics=frame.camera)
+    assert found.familiarity == pytest.approx(expected.familiarity, abs=0.01)
+    assert os.fsencode(Path(depthcli.__file__).parent) not in Path("m.onnx").read_bytes()
+
+
+def test_an_export_that_disagrees_is_not_kept(cli, tiny_run, monkeypatch):
+    monkeypatch.setattr("depthcli.export.onnx_file.NEAREST_DEPTH", 50.0)
+    assert "differs from torch" in cli("export", tiny_run, "--out", "m.onnx", status=1).stderr
+    assert not any(Path().iterdir())

@@ -1,0 +1,105 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import depthcli
+from depthcli import DepthcliError, ModelSpec, Recipe
+from depthcli.geometry.resize import resize_image
+from depthcli_stereo.sgbm import fill_from_background
+from support import TINY_DATA, noise_picture, save
+
+SCENE = resize_image(noise_picture(90, 50), (260, 140))
+LEFT, RIGHT = SCENE[:125, :237], SCENE[:125, 8:245]
+CALIBRATION = "cam0=[500 0 118; 0 500 62; 0 0 1]\ndoffs=2\nbaseline=100\nwidth=237\nheight=125"
+
+
+@pytest.mark.parametrize(
+    ("flags", "metres"),
+    [(["--intrinsics", 500, "--baseline", 0.1], 6.25), (["--intrinsics", "calib.txt"], 5)],
+)
+def test_a_shifted_pair_gives_its_disparity_and_depth(cli, flags, metres):
+    save("calib.txt", CALIBRATION)
+    cli(
+        "predict",
+        save("l.png", LEFT),
+        "--right",
+        save("r.png", RIGHT),
+        "--out",
+        "o",
+        "--format",
+        "npy,png16,ply,confidence",
+        *flags,
+    )
+    assert np.median(np.load("o/l.disparity.npy")) == 8
+    assert np.median(np.load("o/l.depth.npy")) == pytest.approx(metres)
+    record = json.loads(Path("o/l.json").read_text())
+    assert (record["kind"], record["png_scale"]) == ("disparity", 256)
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "cause"),
+    [
+        (LEFT, RIGHT[:-1], "237×125 and the right is 237×124"),
+        (RIGHT, LEFT, "swapped"),
+        (LEFT, SCENE[6:131, 8:245], "about 6 pixels apart"),
+    ],
+)
+def test_impossible_pairs_are_refused(left, right, cause):
+    with pytest.raises(DepthcliError, match=cause):
+        depthcli.load("sgbm").predict(left, right)
+
+
+@pytest.mark.parametrize(
+    "right", [SCENE[2:127, 8:245], LEFT, 0 * LEFT], ids=["slightly off", "the same view", "blank"]
+)
+def test_merely_hard_pairs_are_not(right):
+    assert depthcli.load("sgbm").predict(LEFT, right).values.shape == (125, 237)
+
+
+def test_folders_pair_by_name(cli):
+    save("left/a.png", LEFT), save("right/a.bmp", RIGHT), save("left/b.png", LEFT)
+    assert (
+        "right/b.png"
+        in cli("predict", "left", "--right", "right", "--out", "o", "--format", "npy", status=1).stderr
+    )
+    assert np.median(np.load("o/a.disparity.npy")) == 8
+
+
+def test_holes_take_the_background():
+    disparity = np.float32([[-1, 9, -1, -1, 4, -1], [-1] * 6])
+    assert fill_from_background(disparity, disparity >= 0).tolist() == [[9, 9, 4, 4, 4, 4], [0] * 6]
+
+
+def test_the_same_view_twice_wrecks_the_score(cli):
+    found = json.loads(
+        cli("eval", "sgbm", "--data", "synthetic", "--rooms", 8, "--same-view", "--json").stdout
+    )
+    pair, same = (result["metrics"]["bad2_noc"] for result in found["results"])
+    assert pair < 30 and same > 95
+
+
+class Mixer(depthcli.Network):
+    size_multiple = 4
+
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Conv2d(6, 1, 4, stride=4)
+
+    def forward(self, views):
+        values = self.layer(torch.cat([views.image, views.right], dim=1))
+        return depthcli.Output(5 + values, confidence=values.sigmoid())
+
+
+def test_a_stereo_network_trains_scores_and_exports(install):
+    install(
+        ModelSpec("mixer", "", Mixer, kind="disparity", recipe=Recipe(steps=4, batch_size=2, size=(32, 32)))
+    )
+    depthcli.check_model("mixer")
+    run = depthcli.train("mixer", data="synthetic", data_options=TINY_DATA).folder
+    depthcli.export_onnx(run, "m.onnx")
+    expected, found = (depthcli.load(model).predict(LEFT, RIGHT) for model in (run, "m.onnx"))
+    np.testing.assert_allclose(found.values, expected.values, atol=0.01)
+    np.testing.assert_allclose(found.confidence, expected.confidence, atol=0.01)
