@@ -60,9 +60,7 @@ def ninja_file(compiler: str, nvcc: str | None, torch: Path) -> str:
     ]
 
     def build(output: str, rule: str, inputs: list[Path] | list[str], flags: str) -> str:
-        paths = " ".join(
-            str(path).replace("$", "$$").replace(" ", "$ ").replace(":", "$:") for path in inputs
-        )
+        paths = " ".join(str(path).replace("$", "$$").replace(" ", "$ ").replace(":", "$:") for path in inputs)
         lines.append(f"build {output}: {rule} {paths}\n  flags = {flags}")
         return output
 
@@ -126,9 +124,7 @@ class BuildNative(build_ext):
         folder = Path(self.build_temp)
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "build.ninja").write_text(ninja_file(compiler, nvcc, torch), encoding="utf-8")
-        done = subprocess.run(
-            [sys.executable, "-m", "ninja", library], cwd=folder, capture_output=True, text=True
-        )
+        done = subprocess.run([sys.executable, "-m", "ninja", library], cwd=folder, capture_output=True, text=True)
         output = (done.stdout + done.stderr).strip()
         print(output)
         if done.returncode == 0:

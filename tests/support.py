@@ -70,21 +70,10 @@ def sens_bytes(frames, intrinsics=(57.7, 57.9, 31.9, 24.3), pose=None, codings=(
     """A .sens recording of (picture, uint16 depth) frames."""
     name, identity = b"StructureSensor", np.eye(4, dtype="<f4").tobytes()
     (colour_height, colour_width, _), (height, width) = frames[0][0].shape, frames[0][1].shape
-    parts = [
-        struct.pack("<IQ", 4, len(name)),
-        name,
-        identity,
-        identity,
-        matrix4(*intrinsics).tobytes(),
-        identity,
-    ]
-    parts.append(
-        struct.pack("<2i4IfQ", *codings, colour_width, colour_height, width, height, shift, len(frames))
-    )
+    parts = [struct.pack("<IQ", 4, len(name)), name, identity, identity, matrix4(*intrinsics).tobytes(), identity]
+    parts.append(struct.pack("<2i4IfQ", *codings, colour_width, colour_height, width, height, shift, len(frames)))
     for picture, depth in frames:
-        colour = (
-            picture.tobytes() if codings[0] == 0 else encode_image(picture, ("png", "jpeg")[codings[0] - 1])
-        )
+        colour = picture.tobytes() if codings[0] == 0 else encode_image(picture, ("png", "jpeg")[codings[0] - 1])
         packed = zlib.compress(depth.astype("<u2").tobytes()) if codings[1] else depth.astype("<u2").tobytes()
         parts += [pose or identity, struct.pack("<4Q", 0, 0, len(colour), len(packed)), colour, packed]
     return b"".join([*parts, struct.pack("<Q", 0)])

@@ -59,9 +59,7 @@ def _batch(recipe: Recipe, stereo: bool) -> Batch:
     width, height = target_size = recipe.target_size or recipe.size
     camera = Camera.from_long_fov(USUAL_FOV, recipe.size)
     image, right = (
-        None
-        if pixels is None
-        else torch.from_numpy(np.stack([pixels, pixels[::-1]])).permute(0, 3, 1, 2) / 255
+        None if pixels is None else torch.from_numpy(np.stack([pixels, pixels[::-1]])).permute(0, 3, 1, 2) / 255
         for pixels in probe_pictures(recipe.size, stereo)
     )
     assert image is not None
@@ -80,16 +78,10 @@ def _check_training(spec: ModelSpec, recipe: Recipe, options: dict[str, Any]) ->
         learner = Learner(network, replace(recipe, weight_decay=0), CPU, Team(CPU.device), seed=0, total=2)
         for _ in range(2):
             terms = learner.take_step([_batch(recipe, spec.stereo)], [[0, 1]])
-            _expect(
-                all(term.ndim == 0 and term.isfinite() for term in terms.values()), f"its loss is {terms}"
-            )
+            _expect(all(term.ndim == 0 and term.isfinite() for term in terms.values()), f"its loss is {terms}")
         after = dict(network.named_parameters())
-        _expect(
-            all(weight.isfinite().all() for weight in after.values()), "a step made its weights not finite"
-        )
-        _expect(
-            any(not torch.equal(weight, after[name]) for name, weight in before.items()), "no weight changes"
-        )
+        _expect(all(weight.isfinite().all() for weight in after.values()), "a step made its weights not finite")
+        _expect(any(not torch.equal(weight, after[name]) for name, weight in before.items()), "no weight changes")
     with _checking(spec.name, "odd sizes"):
         card = trained_card(spec, network, options, recipe.size)
         expected = _predictions(Predictor(Model(spec.name, network.eval(), card), CPU))
@@ -115,10 +107,7 @@ def check_dataset(name: str, root: str | Path | None = None, **options: Any) -> 
     with _checking(name, "opening"):
         dataset = open_dataset(name, root, **options)
         train, val = ({frame.scene for frame in dataset.split(split)} for split in ("train", "val"))
-        _expect(
-            len(train | val) == 1 or not train & val,
-            f"{min(train & val, default='')!r} is in both train and val",
-        )
+        _expect(len(train | val) == 1 or not train & val, f"{min(train & val, default='')!r} is in both train and val")
     for frame in dataset.frames[:: -(-len(dataset.frames) // CHECKED_FRAMES)]:
         with _checking(name, f"reading {frame.name}"):
             image, right, target = frame.read_image(), frame.read_right(), frame.read_target()

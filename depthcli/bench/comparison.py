@@ -29,9 +29,7 @@ class Comparison:
 def write_recording(folder: Path, count: int, size: Size = (640, 480)) -> Path:
     """Rendered rooms for the `folder` dataset: JPEG colour, and 640×480 depth with a sensor's noise."""
     rooms = min(count, DISTINCT_ROOMS)
-    pictures, depths = (
-        open_dataset("synthetic", rooms=rooms, resolution=s).frames for s in (size, (640, 480))
-    )
+    pictures, depths = (open_dataset("synthetic", rooms=rooms, resolution=s).frames for s in (size, (640, 480)))
     noise = np.random.default_rng(0)
     for part in ("images", "depth"):
         (folder / part).mkdir(parents=True)

@@ -36,10 +36,7 @@ def one_picture(folder: Path, device: torch.device) -> Iterator[Comparison]:
     picture = write_recording(folder, 1) / "images" / "0.jpg"
     peer, pixels = _depth_anything_small().to(device), torch.randn(1, 3, 518, 686, device=device)
     for precision in ("float32", "bfloat16")[: 1 + has_fast_bfloat16(device)]:
-        ours, compute = (
-            load(device=str(device), precision=precision),
-            Compute(device, getattr(torch, precision)),
-        )
+        ours, compute = (load(device=str(device), precision=precision), Compute(device, getattr(torch, precision)))
         peer, pixels = peer.to(compute.dtype), pixels.to(compute.dtype)
         calls: dict[str, Call] = {"ours": partial(ours.predict, picture), "peer": partial(peer, pixels)}
         seconds = race(calls, device, budget=2)
@@ -60,9 +57,5 @@ def a_folder(folder: Path, device: torch.device) -> Iterator[Comparison]:
         with ours.compute.autocast():
             ours.model.network.run(Views(image, intrinsics))
 
-    seconds = race(
-        {"ours": lambda: list(predict_files(ours, [pictures], folder / "out")), "bare": bare}, device
-    )
-    yield Comparison(
-        "a folder, each 640×480 picture", seconds["ours"] / PICTURES, "the bare network", seconds["bare"]
-    )
+    seconds = race({"ours": lambda: list(predict_files(ours, [pictures], folder / "out")), "bare": bare}, device)
+    yield Comparison("a folder, each 640×480 picture", seconds["ours"] / PICTURES, "the bare network", seconds["bare"])

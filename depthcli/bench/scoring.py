@@ -49,12 +49,9 @@ def _plain_normal_errors(pred: Array, truth: Array, camera: Camera) -> tuple[Arr
 
     def windowed(depth: Array) -> Array:
         inverse = np.where(known, 1 / np.maximum(depth, 1e-9), 0)
-        steps = [
-            (np.roll(inverse, -1, axis) - inverse) * pair for axis, pair in zip((1, 0), pairs, strict=True)
-        ]
+        steps = [(np.roll(inverse, -1, axis) - inverse) * pair for axis, pair in zip((1, 0), pairs, strict=True)]
         across, down = (
-            uniform_filter(s, side, mode="constant") / np.maximum(n, 1e-9)
-            for s, n in zip(steps, shares, strict=True)
+            uniform_filter(s, side, mode="constant") / np.maximum(n, 1e-9) for s, n in zip(steps, shares, strict=True)
         )
         return _unit_normals(inverse, across, down, grid)
 
@@ -99,9 +96,7 @@ def plain_scores(dataset: Dataset, frames: list[Frame], folder: Path) -> dict[st
             _plain_normal_errors(pred, truth * mask, camera.cropped(crop[1].start, crop[0].start, (640, 480)))
         )
     windowed, one_pixel = (np.concatenate(errors) for errors in zip(*angles, strict=True))
-    shares = {
-        f"normal_{limit:g}".replace(".", "_"): 100 * np.mean(windowed < limit) for limit in (11.25, 22.5, 30)
-    }
+    shares = {f"normal_{limit:g}".replace(".", "_"): 100 * np.mean(windowed < limit) for limit in (11.25, 22.5, 30)}
     pooled = {
         "normal_mean": windowed.mean(),
         "normal_median": np.median(windowed),
@@ -124,9 +119,7 @@ def write_predictions(frames: list[Frame], folder: Path) -> Path:
 
 
 def scoring(folder: Path, device: torch.device, nyu: Path | None = None) -> Iterator[Comparison]:
-    dataset = (
-        open_dataset("nyu", nyu) if nyu else open_dataset("folder", write_recording(folder / "data", FRAMES))
-    )
+    dataset = open_dataset("nyu", nyu) if nyu else open_dataset("folder", write_recording(folder / "data", FRAMES))
     frames = dataset.split(default_split(dataset))
     predictions = write_predictions(frames, folder / "predictions")
     found: dict[str, dict[str, float]] = {}
@@ -137,9 +130,7 @@ def scoring(folder: Path, device: torch.device, nyu: Path | None = None) -> Iter
     seconds = race(calls, torch.device("cpu"), rounds=1 if nyu else 3, warm_up=False)
     for name, value in found["plain"].items():
         if abs(found["ours"][name] - value) > 5e-3 * value:
-            raise DepthcliError(
-                f"The evaluator's {name} is {found['ours'][name]}, and the plain loop's {value}."
-            )
+            raise DepthcliError(f"The evaluator's {name} is {found['ours'][name]}, and the plain loop's {value}.")
     yield Comparison(
         f"eval --predictions, {len(frames)} {dataset.name} frames",
         seconds["ours"],

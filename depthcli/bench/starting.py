@@ -45,11 +45,6 @@ def _list_files(root: Path) -> list[Path]:
 def indexing(folder: Path, device: torch.device) -> Iterator[Comparison]:
     for count in (10_000, 100_000):
         root = write_listing(folder / str(count), count)
-        calls: dict[str, Call] = {
-            "ours": partial(open_dataset, "folder", root),
-            "list": partial(_list_files, root),
-        }
+        calls: dict[str, Call] = {"ours": partial(open_dataset, "folder", root), "list": partial(_list_files, root)}
         seconds = race(calls, CPU, rounds=3, warm_up=False)
-        yield Comparison(
-            f"indexing {count:,} frames", seconds["ours"], "a sorted list of their files", seconds["list"]
-        )
+        yield Comparison(f"indexing {count:,} frames", seconds["ours"], "a sorted list of their files", seconds["list"])

@@ -26,20 +26,14 @@ def _seconds(call: Call, repeats: int, device: torch.device) -> float:
 
 
 def race(
-    calls: Mapping[str, Call],
-    device: torch.device,
-    budget: float = 1.0,
-    rounds: int = 5,
-    warm_up: bool = True,
+    calls: Mapping[str, Call], device: torch.device, budget: float = 1.0, rounds: int = 5, warm_up: bool = True
 ) -> dict[str, float]:
     """The median seconds per call. Contestants take turns, so that drift in the machine hits all."""
     repeats = dict.fromkeys(calls, 1)
     for name, call in calls.items() if warm_up else ():
         call()
         repeats[name] = max(1, int(budget / rounds / _seconds(call, 1, device)))
-    times = [
-        {name: _seconds(call, repeats[name], device) for name, call in calls.items()} for _ in range(rounds)
-    ]
+    times = [{name: _seconds(call, repeats[name], device) for name, call in calls.items()} for _ in range(rounds)]
     return {name: statistics.median(turn[name] for turn in times) for name in calls}
 
 

@@ -31,10 +31,7 @@ SIZES = ((640, 480), (1296, 968))
 def _textbook_step(config: RunConfig, dataset: Dataset, device: torch.device) -> Callable[[], None]:
     """float32, the eager loss, default Adam, and files decoded and normals computed for every sample."""
     network = build_network(config.spec, config.model_options).to(device)
-    optimiser, frames = (
-        torch.optim.Adam(network.parameters(), config.recipe.lr),
-        itertools.cycle(dataset.frames),
-    )
+    optimiser, frames = (torch.optim.Adam(network.parameters(), config.recipe.lr), itertools.cycle(dataset.frames))
     size, target_size = config.recipe.size, config.recipe.target_size or config.recipe.size
 
     def sample(frame: Frame) -> tuple[np.ndarray, ...]:
@@ -42,13 +39,7 @@ def _textbook_step(config: RunConfig, dataset: Dataset, device: torch.device) ->
         assert camera
         image = resize_image(frame.read_image(), size).transpose(2, 0, 1) / np.float32(255)
         normals = resize_nearest(estimate_normals(depth, camera), target_size).transpose(2, 0, 1)
-        return (
-            image,
-            camera.matrix,
-            resize_nearest(depth, target_size),
-            normals,
-            camera.resized(target_size).matrix,
-        )
+        return (image, camera.matrix, resize_nearest(depth, target_size), normals, camera.resized(target_size).matrix)
 
     def step() -> None:
         samples = zip(*map(sample, itertools.islice(frames, config.recipe.batch_size)), strict=True)
@@ -68,11 +59,7 @@ def training(folder: Path, device: torch.device) -> Iterator[Comparison]:
         for model in MODELS:
             config = make_config({"model": model, "data": "folder", "steps": 10**6, "hold_out": False})
             with patch.dict(os.environ, DEPTHCLI_CACHE=str(folder / "cache")):
-                ours = Training(
-                    config, build_network(config.spec, config.model_options), dataset, Team(device), SILENT
-                )
-            seconds = race(
-                {"ours": ours.step, "textbook": _textbook_step(config, dataset, device)}, device, rounds=3
-            )
+                ours = Training(config, build_network(config.spec, config.model_options), dataset, Team(device), SILENT)
+            seconds = race({"ours": ours.step, "textbook": _textbook_step(config, dataset, device)}, device, rounds=3)
             what = f"a step of {model}, {config.recipe.batch_size} files of {size[0]}×{size[1]}, once cached"
             yield Comparison(what, seconds["ours"], "a textbook loop", seconds["textbook"])

@@ -8,18 +8,7 @@ import click
 from depthcli.cli.console import clean, show_notices
 from depthcli.errors import DepthcliError, UsageError
 
-COMMANDS = (
-    "predict",
-    "train",
-    "eval",
-    "data",
-    "report",
-    "export",
-    "plugins",
-    "doctor",
-    "bench",
-    "bench-kernel",
-)
+COMMANDS = ("predict", "train", "eval", "data", "report", "export", "plugins", "doctor", "bench", "bench-kernel")
 
 
 class Commands(click.Group):

@@ -43,7 +43,6 @@ def command(names: tuple[str, ...], nyu: Path | None, device: str | None, as_jso
         print_json({"device": str(chosen), "results": [asdict(row) | {"ratio": row.ratio} for row in rows]})
         return
     cells = [
-        (r.what, r.peer, f"{1000 * r.seconds:.1f}", f"{1000 * r.peer_seconds:.1f}", f"{r.ratio:.2f}")
-        for r in rows
+        (r.what, r.peer, f"{1000 * r.seconds:.1f}", f"{1000 * r.peer_seconds:.1f}", f"{r.ratio:.2f}") for r in rows
     ]
     print_table(["depthcli", "peer", "ms", "peer's ms", "peer ÷ depthcli"], cells, numeric_from=2)

@@ -18,9 +18,7 @@ def _shapes(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]) 
         match = re.fullmatch(r"\s*(\d+)\s*[xX×,]\s*(\d+)\s*[xX×,]\s*(\d+)\s*", text)
         shape = tuple(map(int, match.groups())) if match else (0,)
         if min(shape) < 1 or min(shape[1:]) < 2 or math.prod(shape) > MOST_PIXELS:
-            raise click.BadParameter(
-                f"{text!r} is not BxHxW, with sides from 2 and at most {MOST_PIXELS:,} pixels."
-            )
+            raise click.BadParameter(f"{text!r} is not BxHxW, with sides from 2 and at most {MOST_PIXELS:,} pixels.")
         shapes.append(shape)
     return shapes
 
@@ -29,17 +27,11 @@ def _shapes(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]) 
 @click.option(
     "--shape", "shapes", multiple=True, metavar="BxHxW", callback=_shapes, help="Time this shape; repeatable."
 )
-@click.option(
-    "--dtype", type=click.Choice(["float32", "bfloat16", "float16"]), default="float32", show_default=True
-)
-@click.option(
-    "--compile/--no-compile", "compiled", default=True, help="Race torch.compile too; it is slow to start."
-)
+@click.option("--dtype", type=click.Choice(["float32", "bfloat16", "float16"]), default="float32", show_default=True)
+@click.option("--compile/--no-compile", "compiled", default=True, help="Race torch.compile too; it is slow to start.")
 @parameters.device
 @parameters.as_json
-def command(
-    shapes: list[tuple[int, int, int]], dtype: str, compiled: bool, device: str | None, as_json: bool
-) -> None:
+def command(shapes: list[tuple[int, int, int]], dtype: str, compiled: bool, device: str | None, as_json: bool) -> None:
     """Time the fused loss, forward and backward, beside eager torch, torch.compile and a copy.
 
     \b
@@ -75,10 +67,7 @@ def command(
     if as_json:
         print_json(setting | {"results": [asdict(row) for row in rows]})
         return
-    say(
-        ", ".join(f"{name} {value}" for name, value in setting.items())
-        + ". All agree with the float64 textbook loss."
-    )
+    say(", ".join(f"{name} {value}" for name, value in setting.items()) + ". All agree with the float64 textbook loss.")
     print_table(
         ["shape", "", "ms", "GB/s", "peak B/pixel", "time ÷ depthcli's"],
         [

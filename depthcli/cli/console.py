@@ -38,9 +38,7 @@ def print_json(value: Any) -> None:
     click.echo(json.dumps(value, indent=2, allow_nan=False))
 
 
-def print_table(
-    header: Sequence[str], rows: Iterable[Sequence[object]], numeric_from: int | None = None
-) -> None:
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], numeric_from: int | None = None) -> None:
     """Cells are never wrapped or cut, so that the table survives a pipe."""
     cells = [[clean(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]

@@ -24,31 +24,22 @@ def command() -> None:
 
 def _print_survey(found: dict[str, Any]) -> None:
     noun, unit = ("disparity", "px") if found["task"] == "stereo" else ("depth", "m")
-    print_table(
-        ["split", "frames", "scenes"], [(n, s["frames"], s["scenes"]) for n, s in found["splits"].items()], 1
-    )
+    print_table(["split", "frames", "scenes"], [(n, s["frames"], s["scenes"]) for n, s in found["splits"].items()], 1)
     if found["frames"] != found["frames_used"]:
-        say(
-            f"These are {found['frames_used']} of {found['frames']} frames; --stride sets how many are skipped."
-        )
+        say(f"These are {found['frames_used']} of {found['frames']} frames; --stride sets how many are skipped.")
     if found["frames_read"] != found["frames_used"]:
         say(f"What follows is from {found['frames_read']} of them; --all reads every one.")
     say()
     for label, sizes in (("pictures", found["image_sizes"]), (noun, found[f"{noun}_sizes"])):
         say(f"{label:<10} {', '.join(list(sizes)[:5])}{', …' * (len(sizes) > 5)}")
     camera = found["intrinsics"]
-    say(
-        "camera     "
-        + ("fx {:.2f}, fy {:.2f}, cx {:.2f}, cy {:.2f}".format(*camera) if camera else "not given")
-    )
+    say("camera     " + ("fx {:.2f}, fy {:.2f}, cx {:.2f}, cy {:.2f}".format(*camera) if camera else "not given"))
     say(f"known      {found['valid_fraction']:.1%} of pixels")
     if histogram := found["histogram"]:
         (low, high), median = found[f"{noun}_range"], found[f"median_{noun}"]
         say(f"range      {low:.3g} to {high:.3g} {unit}, median {median:.3g} {unit}\n")
         for edge, share in zip(histogram["edges"], histogram["shares"], strict=False):
-            say(
-                f"{edge:>8.3g} {unit:<2} {share:>6.1%} {'#' * round(BAR_WIDTH * share / max(histogram['shares']))}"
-            )
+            say(f"{edge:>8.3g} {unit:<2} {share:>6.1%} {'#' * round(BAR_WIDTH * share / max(histogram['shares']))}")
     say(
         "\n" + "\n".join(f"Problem: {problem}" for problem in found["problems"])
         if found["problems"]
@@ -86,14 +77,7 @@ def info(name: str, root: Path | None, everything: bool, as_json: bool, **option
 @click.option("--model", shell_complete=parameters.complete_models, help="Show this model's augmentation.")
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
 def show(
-    name: str,
-    root: Path | None,
-    out: Path | None,
-    count: int,
-    split: str,
-    model: str | None,
-    seed: int,
-    **options: Any,
+    name: str, root: Path | None, out: Path | None, count: int, split: str, model: str | None, seed: int, **options: Any
 ) -> None:
     """Draw colour, depth and normals of a few frames, before and after augmentation.
 
@@ -113,9 +97,6 @@ def show(
     frames = dataset.nonempty_split(split)
     out = out or Path(f"{name}.sheet.png")
     write_sheet(
-        out,
-        data_sheet(
-            dataset, frames[:: max(1, len(frames) // count)][:count], spec.recipe if spec else None, seed
-        ),
+        out, data_sheet(dataset, frames[:: max(1, len(frames) // count)][:count], spec.recipe if spec else None, seed)
     )
     say(out)

@@ -30,11 +30,7 @@ def _examine() -> dict[str, Any]:
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
         "fast_bfloat16": has_fast_bfloat16(device),
         "threads": torch.get_num_threads(),
-        "versions": {
-            "depthcli": version("depthcli"),
-            "torch": torch.__version__,
-            "python": platform.python_version(),
-        },
+        "versions": {"depthcli": version("depthcli"), "torch": torch.__version__, "python": platform.python_version()},
         "cache": str(cache_folder()),
         "plugin_problems": registry().problems,
     }
@@ -59,13 +55,8 @@ def command(as_json: bool) -> None:
         ("to mend it", found["remedy"]),
         ("cuda", found["cuda"]["why"]),
         ("to mend it", found["cuda"]["remedy"]),
-        (
-            "device",
-            f"{found['device']}, {found['threads']} threads, bfloat16 {bfloat16}",
-        ),
+        ("device", f"{found['device']}, {found['threads']} threads, bfloat16 {bfloat16}"),
         ("cache", found["cache"]),
         *(("plugin", problem) for problem in found["plugin_problems"]),
     ]
-    print_table(
-        ["versions", ", ".join(map(" ".join, found["versions"].items()))], (row for row in rows if row[1])
-    )
+    print_table(["versions", ", ".join(map(" ".join, found["versions"].items()))], (row for row in rows if row[1]))

@@ -11,20 +11,17 @@ if TYPE_CHECKING:
     from depthcli.evaluation.scores import Scores
 
 
+def _column(scores: "Scores") -> dict[str, str]:
+    cells, intervals = {}, scores.intervals
+    for name, value in scores.metrics.items():
+        style = ".2f" if name.startswith(("normal", "pixel", "bad", "d1", "silog")) else ".4f"
+        span = ", ".join(format(end, style) for end in intervals.get(name, ()))
+        cells[name] = format(value, style) + (span and f"  [{span}]")
+    return cells
+
+
 def _print_scores(results: list["Scores"]) -> None:
-    columns = []
-    for scores in results:
-        intervals = scores.intervals
-        digits = {
-            name: 2 if name.startswith(("normal", "pixel", "bad", "d1", "silog")) else 4
-            for name in scores.metrics
-        }
-        spans = {
-            name: "  [{:.{d}f}, {:.{d}f}]".format(*span, d=digits[name]) for name, span in intervals.items()
-        }
-        columns.append(
-            {name: f"{v:.{digits[name]}f}{spans.get(name, '')}" for name, v in scores.metrics.items()}
-        )
+    columns = [_column(scores) for scores in results]
     names = dict.fromkeys(name for column in columns for name in column)
     rows = [[name, *(column.get(name, "") for column in columns)] for name in names]
     print_table(["", *(s.model for s in results)], [["frames", *(s.count for s in results)], *rows])
@@ -41,25 +38,16 @@ def _print_scores(results: list["Scores"]) -> None:
 @click.command("eval", cls=parameters.Command)
 @click.argument("models", metavar="[MODEL]...", nargs=-1, shell_complete=parameters.complete_models)
 @click.option(
-    "--predictions",
-    multiple=True,
-    type=parameters.ANY_PATH,
-    help="A folder of <image stem>.<kind>.npy or .png.",
+    "--predictions", multiple=True, type=parameters.ANY_PATH, help="A folder of <image stem>.<kind>.npy or .png."
 )
 @click.option("--data", required=True, shell_complete=parameters.complete_datasets, help="The dataset.")
 @parameters.root
-@click.option(
-    "--split", type=click.Choice(["train", "val", "test", "all"]), help="[default: the held-out frames]"
-)
-@click.option(
-    "--align", type=click.Choice(["none", "median", "scale-shift"]), help="[default: what the kind needs]"
-)
+@click.option("--split", type=click.Choice(["train", "val", "test", "all"]), help="[default: the held-out frames]")
+@click.option("--align", type=click.Choice(["none", "median", "scale-shift"]), help="[default: what the kind needs]")
 @click.option(
     "--png-scale", type=click.FloatRange(0, min_open=True), help="Units per metre or pixel in predicted PNGs."
 )
-@click.option(
-    "--same-view", is_flag=True, help="Also score stereo models with the left picture on both sides."
-)
+@click.option("--same-view", is_flag=True, help="Also score stereo models with the left picture on both sides.")
 @click.option("--csv", type=parameters.ANY_PATH, help="Write each picture's scores to this file.")
 @click.option("--worst", type=parameters.ANY_PATH, help="Write a picture of the worst cases to this file.")
 @parameters.as_json
@@ -94,21 +82,15 @@ def command(
     dataset = open_dataset(data, root, stereo=stereo, **parameters.given(options, parameters.DATA))
     warn_of_problems(dataset.problems)
     split = split or default_split(dataset, predictors)
-    sources: list[Source] = [
-        ModelSource(p, same) for p in predictors for same in (False, True)[: 1 + same_view]
-    ]
-    sources += [
-        FileSource(folder, dataset, dataset.nonempty_split(split), png_scale) for folder in predictions
-    ]
+    sources: list[Source] = [ModelSource(p, same) for p in predictors for same in (False, True)[: 1 + same_view]]
+    sources += [FileSource(folder, dataset, dataset.nonempty_split(split), png_scale) for folder in predictions]
 
     results = compare(sources, dataset, split, align, progress())
     for scores in results:
         if scores.empty:
             notice(f"{scores.empty} frames have no pixel to score and are left out.")
         if scores.unfamiliar:
-            notice(
-                f"{scores.model} calls {scores.unfamiliar} pictures only relative; they are scored like the rest."
-            )
+            notice(f"{scores.model} calls {scores.unfamiliar} pictures only relative; they are scored like the rest.")
     if as_json:
         summaries = [scores.summary() for scores in results]
         print_json(summaries[0] | ({"results": summaries} if len(summaries) > 1 else {}))

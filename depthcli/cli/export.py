@@ -10,9 +10,7 @@ from depthcli.cli.console import notice, say
 @parameters.with_prediction_options
 @click.command("export", cls=parameters.Command)
 @click.argument("model", shell_complete=parameters.complete_models)
-@click.option(
-    "--out", required=True, type=parameters.ANY_PATH, metavar="FILE.onnx", help="The file to write."
-)
+@click.option("--out", required=True, type=parameters.ANY_PATH, metavar="FILE.onnx", help="The file to write.")
 def command(model: str, out: Path, **options: Any) -> None:
     """Write a model as ONNX, with its preprocessing inside, and check it against torch.
 

@@ -18,9 +18,7 @@ METAVARS = {int: "N", float: "X", str: "TEXT", tuple: "WxH"}
 ANY_PATH = click.Path(path_type=Path, readable=False)
 device = click.option("--device", help="cpu, cuda, cuda:N or mps. [default: the best one present]")
 precision = click.option(
-    "--precision",
-    type=click.Choice(["auto", "float32", "bfloat16"]),
-    help="[default: bfloat16 where it is faster]",
+    "--precision", type=click.Choice(["auto", "float32", "bfloat16"]), help="[default: bfloat16 where it is faster]"
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 root = click.option(
@@ -30,18 +28,14 @@ root = click.option(
 
 def complete_models(ctx: click.Context, param: click.Parameter, start: str) -> list[CompletionItem]:
     names = [
-        CompletionItem(spec.name, help=spec.summary)
-        for spec, _ in registry().models
-        if spec.name.startswith(start)
+        CompletionItem(spec.name, help=spec.summary) for spec, _ in registry().models if spec.name.startswith(start)
     ]
     return names or [CompletionItem(start, type="file")]
 
 
 def complete_datasets(ctx: click.Context, param: click.Parameter, start: str) -> list[CompletionItem]:
     return [
-        CompletionItem(spec.name, help=spec.summary)
-        for spec, _ in registry().datasets
-        if spec.name.startswith(start)
+        CompletionItem(spec.name, help=spec.summary) for spec, _ in registry().datasets if spec.name.startswith(start)
     ]
 
 
@@ -50,9 +44,7 @@ def to_click(option: Option, prefix: str = "", section: str = "Options") -> clic
     flag = option.name.replace("_", "-")
     default = "x".join(map(str, option.default)) if isinstance(option.default, tuple) else option.default
     text = option.help + (
-        ""
-        if default is None
-        else f" [default: {str(default).lower() if option.value_type is bool else default}]"
+        "" if default is None else f" [default: {str(default).lower() if option.value_type is bool else default}]"
     )
     if option.value_type is bool:
         return Sectioned([f"--{flag}/--no-{flag}", prefix + option.name], section, default=None, help=text)
@@ -67,9 +59,7 @@ def to_click(option: Option, prefix: str = "", section: str = "Options") -> clic
             )
         )
     )
-    return Sectioned(
-        [f"--{flag}", prefix + option.name], section, metavar=metavar, help=text, shell_complete=complete
-    )
+    return Sectioned([f"--{flag}", prefix + option.name], section, metavar=metavar, help=text, shell_complete=complete)
 
 
 class Sectioned(click.Option):
@@ -119,15 +109,9 @@ def with_dataset_options(command: click.Command) -> click.Command:
 
 
 def with_prediction_options(command: click.Command) -> click.Command:
-    add_options(
-        command, _merged(registry().models, lambda option: option.at_prediction), MODEL, "Model options"
-    )
+    add_options(command, _merged(registry().models, lambda option: option.at_prediction), MODEL, "Model options")
     return command
 
 
 def given(arguments: Mapping[str, Any], prefix: str) -> dict[str, Any]:
-    return {
-        name.removeprefix(prefix): v
-        for name, v in arguments.items()
-        if name.startswith(prefix) and v is not None
-    }
+    return {name.removeprefix(prefix): v for name, v in arguments.items() if name.startswith(prefix) and v is not None}

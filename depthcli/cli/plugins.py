@@ -43,13 +43,7 @@ def list_(as_json: bool) -> None:
         print_json({"models": models, "datasets": datasets, "problems": registry().problems})
         return
     rows = [
-        (
-            m["name"],
-            m["kind"],
-            m["package"],
-            m["licence"] or ("unstated" if m["weights"] else "-"),
-            m["summary"],
-        )
+        (m["name"], m["kind"], m["package"], m["licence"] or ("unstated" if m["weights"] else "-"), m["summary"])
         for m in models
     ]
     print_table(["model", "kind", "from", "licence of weights", ""], rows)

@@ -14,26 +14,15 @@ from depthcli.plugin.registry import registry
 @parameters.with_prediction_options
 @click.command("predict", cls=parameters.Command)
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True, type=parameters.ANY_PATH)
+@click.option("--model", shell_complete=parameters.complete_models, help="A name, a run folder or a model file.")
+@click.option("--right", type=parameters.ANY_PATH, help="The right picture of a rectified pair, or a folder of them.")
+@click.option("--out", type=parameters.ANY_PATH, default="predictions", show_default=True, help="The output folder.")
 @click.option(
-    "--model", shell_complete=parameters.complete_models, help="A name, a run folder or a model file."
-)
-@click.option(
-    "--right", type=parameters.ANY_PATH, help="The right picture of a rectified pair, or a folder of them."
-)
-@click.option(
-    "--out", type=parameters.ANY_PATH, default="predictions", show_default=True, help="The output folder."
-)
-@click.option(
-    "--format",
-    "formats",
-    metavar="LIST",
-    help=f"Any of {','.join(ENDINGS)}. [default: {','.join(DEFAULT_FORMATS)}]",
+    "--format", "formats", metavar="LIST", help=f"Any of {','.join(ENDINGS)}. [default: {','.join(DEFAULT_FORMATS)}]"
 )
 @click.option("--size", type=int, help="The longer side of the network's input. [default: as it was trained]")
 @click.option(
-    "--intrinsics",
-    metavar="fx,fy,cx,cy|FILE",
-    help="The camera, in pixels. [default: from EXIF, else assumed]",
+    "--intrinsics", metavar="fx,fy,cx,cy|FILE", help="The camera, in pixels. [default: from EXIF, else assumed]"
 )
 @click.option("--fov", type=click.FloatRange(1, 150), metavar="DEG", help="The horizontal field of view.")
 @click.option("--baseline", type=float, metavar="METRES", help="The distance between a pair's cameras.")
@@ -75,9 +64,7 @@ def command(
             continue
         done, files, assumed_fov = done + 1, outcome.files, assumed_fov or outcome.assumed_fov
         if outcome.kind != predictor.kind:
-            notice(
-                f"{outcome.source} is unlike what {name} was trained on, so its depth is relative, not metres."
-            )
+            notice(f"{outcome.source} is unlike what {name} was trained on, so its depth is relative, not metres.")
     if assumed_fov and not predictor.stereo:
         notice(
             f"Assumed a {assumed_fov:.0f}° view where there was no EXIF focal length; --fov or --intrinsics sets it."

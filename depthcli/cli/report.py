@@ -9,9 +9,7 @@ from depthcli.io.run_folder import RunFolder
 
 @click.command("report")
 @click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=parameters.ANY_PATH)
-@click.option(
-    "--out", type=parameters.ANY_PATH, help="The page. [default: the run's own, or comparison.html]"
-)
+@click.option("--out", type=parameters.ANY_PATH, help="The page. [default: the run's own, or comparison.html]")
 def command(runs: tuple[Path, ...], out: Path | None) -> None:
     """Write one offline page with the curves, scores and samples of runs.
 

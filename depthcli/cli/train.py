@@ -23,12 +23,8 @@ def _train(model: str, **arguments: Any) -> None:
 
     keep_freed_memory()
     settings = {name: value for name, value in arguments.items() if "__" not in name}
-    model_options, data_options = (
-        parameters.given(arguments, p) for p in (parameters.MODEL, parameters.DATA)
-    )
-    run = train(
-        model, progress=progress(), model_options=model_options, data_options=data_options, **settings
-    )
+    model_options, data_options = (parameters.given(arguments, p) for p in (parameters.MODEL, parameters.DATA))
+    run = train(model, progress=progress(), model_options=model_options, data_options=data_options, **settings)
     if os.environ.get("RANK", "0") != "0":
         return
     if not run.finished:
@@ -43,13 +39,9 @@ def _command_for(model: str) -> click.Command:
 
     @click.command(model, cls=parameters.Command, short_help=spec.summary)
     @click.option("--out", type=parameters.ANY_PATH, help="The run folder. [default: a new one under ./runs]")
-    @click.option(
-        "--config", type=parameters.ANY_PATH, help="A TOML file of settings, which options override."
-    )
+    @click.option("--config", type=parameters.ANY_PATH, help="A TOML file of settings, which options override.")
     @click.option("--resume", is_flag=True, help="Go on from the run folder's last checkpoint.")
-    @click.option(
-        "--devices", type=click.IntRange(1), default=1, metavar="N", help="Train on this many devices."
-    )
+    @click.option("--devices", type=click.IntRange(1), default=1, metavar="N", help="Train on this many devices.")
     @parameters.device
     def command(devices: int, **arguments: Any) -> None:
         with leading(devices) if devices > 1 and "WORLD_SIZE" not in os.environ else nullcontext():
@@ -65,9 +57,7 @@ def _command_for(model: str) -> click.Command:
     return parameters.with_dataset_options(command)
 
 
-@click.command(
-    add_help_option=False, context_settings={"ignore_unknown_options": True, "allow_extra_args": True}
-)
+@click.command(add_help_option=False, context_settings={"ignore_unknown_options": True, "allow_extra_args": True})
 @click.option("--config", type=Path)
 @click.option("--out", type=Path)
 def _peek(**_: object) -> None:
@@ -79,11 +69,7 @@ class Models(click.Group):
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted(
-            {
-                spec.name
-                for spec, _ in registry().models
-                if spec.recipe and not registry().models.clash(spec.name)
-            }
+            {spec.name for spec, _ in registry().models if spec.recipe and not registry().models.clash(spec.name)}
         )
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
@@ -92,16 +78,9 @@ class Models(click.Group):
         return _command_for(cmd_name)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        if (
-            args
-            and args[0].startswith("-")
-            and args[0] not in ctx.help_option_names
-            and not ctx.resilient_parsing
-        ):
+        if args and args[0].startswith("-") and args[0] not in ctx.help_option_names and not ctx.resilient_parsing:
             found = _peek.make_context("train", list(args)).params
-            config = found["config"] or (
-                "--resume" in args and found["out"] and RunFolder(found["out"]).config
-            )
+            config = found["config"] or ("--resume" in args and found["out"] and RunFolder(found["out"]).config)
             if not config or "model" not in (settings := read_settings(config)):
                 raise click.UsageError("Name the model first: depthcli train MODEL --data NAME", ctx)
             args = [str(settings["model"]), *args]

@@ -44,9 +44,7 @@ def _turn(axis: int, angle: float) -> Array:
 
 def _virtual_camera(source: Camera, recipe: Recipe, keep_shape: bool, random: Random) -> tuple[Camera, Array]:
     """The camera, and the orthogonal matrix from the source's axes to its own."""
-    zoom = (
-        recipe.zoom if random.random() < recipe.zoom_share else min(recipe.zoom, UNZOOMED)
-    ) ** random.random()
+    zoom = (recipe.zoom if random.random() < recipe.zoom_share else min(recipe.zoom, UNZOOMED)) ** random.random()
     view = source.resized(recipe.size)
     scales = np.divide(recipe.size, source.size)
     zoom_x, zoom_y = zoom * (scales.max() / scales if keep_shape else np.ones(2))
@@ -84,9 +82,7 @@ def _sample_pictures(pixels: Tensor, warps: Tensor, size: Size) -> Tensor:
     # Where the source is much larger, 2×2 samples a pixel stand in for an antialiased resize.
     fine = 2 if pixels.shape[2] > 1.6 * size[0] else 1
     grid = _project(warps, (size[0] * fine, size[1] * fine))[0]
-    sampled = grid_sample(
-        pixels.permute(0, 3, 1, 2).float(), grid, padding_mode="border", align_corners=False
-    )
+    sampled = grid_sample(pixels.permute(0, 3, 1, 2).float(), grid, padding_mode="border", align_corners=False)
     return avg_pool2d(sampled, fine) if fine > 1 else sampled
 
 
@@ -115,9 +111,7 @@ def augment_pictures(
 ) -> tuple[Views, Truth]:
     target_size = recipe.target_size or recipe.size
     sources = [stored_camera(record) for record in records]
-    drawn = [
-        _virtual_camera(s, recipe, keep_shape, random) for s, random in zip(sources, randoms, strict=True)
-    ]
+    drawn = [_virtual_camera(s, recipe, keep_shape, random) for s, random in zip(sources, randoms, strict=True)]
     warps = _tensor(
         [
             _unit_matrix(s) @ axes.T @ np.linalg.inv(_unit_matrix(view))
@@ -144,9 +138,7 @@ def augment_pictures(
     )
 
 
-def augment_pairs(
-    records: Array, randoms: list[Random], recipe: Recipe, device: torch.device
-) -> tuple[Views, Truth]:
+def augment_pairs(records: Array, randoms: list[Random], recipe: Recipe, device: torch.device) -> tuple[Views, Truth]:
     """Crops, scales and flips stereo pairs. Rows stay rows, so the pairs stay rectified."""
     left, right, target = (_field(records, name, device) for name in ("image", "right", "target"))
     stored = np.array([left.shape[2], left.shape[1]])
@@ -178,9 +170,7 @@ def augment_pairs(
     tones = _tensor([_tone(recipe.colour, random) for random in randoms], device)
     index, inside = _nearest(_project(matrices, target_size)[0], target)
     disparity = target.flatten(1).gather(1, index).view_as(inside) * _tensor(stretches, device).view(-1, 1, 1)
-    left, right = (
-        _recolour(_sample_pictures(pixels, matrices, recipe.size), tones) for pixels in (left, right)
-    )
+    left, right = (_recolour(_sample_pictures(pixels, matrices, recipe.size), tones) for pixels in (left, right))
     return (
         Views(left, _tensor([camera.matrix for camera in cameras], device), right),
         Truth(disparity, _tensor([camera.resized(target_size).matrix for camera in cameras], device)),

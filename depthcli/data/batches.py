@@ -26,16 +26,8 @@ Pick = tuple[int, int]
 
 
 class Batches:
-    def __init__(
-        self, store: FrameStore, recipe: Recipe, seed: int, keep_shape: bool, device: torch.device
-    ) -> None:
-        self.store, self.recipe, self.seed, self.keep_shape, self.device = (
-            store,
-            recipe,
-            seed,
-            keep_shape,
-            device,
-        )
+    def __init__(self, store: FrameStore, recipe: Recipe, seed: int, keep_shape: bool, device: torch.device) -> None:
+        self.store, self.recipe, self.seed, self.keep_shape, self.device = (store, recipe, seed, keep_shape, device)
         self.steps_per_epoch = max(1, len(store) // recipe.batch_size)
         self._order = lru_cache(2)(self._shuffle)
 
@@ -70,9 +62,7 @@ class EncodedViews:
 
     def load(self, picks: list[Pick]) -> Batch:
         fresh = {pick: self._make(pick) for pick in picks if pick not in self.offsets}
-        fields = [
-            like if like is None else like.new_empty(len(picks), *like.shape[1:]) for like in self.layout
-        ]
+        fields = [like if like is None else like.new_empty(len(picks), *like.shape[1:]) for like in self.layout]
         for row, pick in enumerate(picks):
             parts = [_bytes(field[row]) for field in fields if field is not None]
             if pick in fresh:
@@ -82,18 +72,14 @@ class EncodedViews:
                 self.file.seek(self.offsets[pick])
                 for part in parts:
                     self.file.readinto(part)  # type: ignore[attr-defined]
-        image, intrinsics, right, features, *truth = (
-            f if f is None else f.to(self.batches.device) for f in fields
-        )
+        image, intrinsics, right, features, *truth = (f if f is None else f.to(self.batches.device) for f in fields)
         return Views(_unpack(image), intrinsics, _unpack(right), features), Truth(*truth)  # type: ignore[arg-type]
 
     def _make(self, pick: Pick) -> list[Array]:
         # One view at a time, so that its bits do not depend on which others were still missing.
         views, truth = self.batches.load([pick])
         made = _pack(views.image), views.intrinsics, _pack(views.right), self.encode(views)
-        self.layout = [
-            f if f is None else f.cpu() for f in (*made, truth.values, truth.intrinsics, truth.normals)
-        ]
+        self.layout = [f if f is None else f.cpu() for f in (*made, truth.values, truth.intrinsics, truth.normals)]
         parts = [_bytes(field.contiguous()) for field in self.layout if field is not None]
         if self.file and has_room(cache_folder(), sum(map(len, parts))):
             offset = self.file.seek(0, 2)

@@ -23,9 +23,7 @@ SPLITS = ("train", "val", "test")
 
 def crop_slices(crop: Crop | None, size: Size) -> tuple[slice, slice]:
     sides = (size[1], size[1], size[0], size[0])
-    top, bottom, left, right = (
-        int(f * side + 1e-6) for f, side in zip(crop or (0, 1, 0, 1), sides, strict=True)
-    )
+    top, bottom, left, right = (int(f * side + 1e-6) for f, side in zip(crop or (0, 1, 0, 1), sides, strict=True))
     return slice(top, bottom), slice(left, right)
 
 
@@ -101,9 +99,7 @@ class Frame:
         return [source for source in sources if isinstance(source, Path)]
 
     def _map(self, source: Source) -> Array:
-        return (
-            read_map(source, self.scale) if isinstance(source, Path) else zero_unknown(np.asarray(source()))
-        )
+        return read_map(source, self.scale) if isinstance(source, Path) else zero_unknown(np.asarray(source()))
 
 
 def _picture(source: Source) -> Picture:

@@ -25,14 +25,10 @@ def find_root(spec: DatasetSpec, root: str | Path | None) -> Path | None:
         if place.exists():
             return place.absolute()
     hint = "" if root else " Name its folder with --root."
-    raise Unavailable(
-        f"There is no {spec.name} data at {' or '.join(map(str, places))}.{hint}\n{spec.layout}"
-    )
+    raise Unavailable(f"There is no {spec.name} data at {' or '.join(map(str, places))}.{hint}\n{spec.layout}")
 
 
-def open_dataset(
-    name: str, root: str | Path | None = None, *, stereo: bool | None = None, **options: Any
-) -> Dataset:
+def open_dataset(name: str, root: str | Path | None = None, *, stereo: bool | None = None, **options: Any) -> Dataset:
     """Indexes a dataset; no picture is read.
 
     `stereo` says what the data is wanted for. It sets the `task` option of datasets that have both.
@@ -50,9 +46,7 @@ def open_dataset(
         needs, has = ("stereo pairs", "single pictures")[:: 1 if stereo else -1]
         raise DepthcliError(f"The model needs {needs}, but the {name} data has {has}.")
     if wrong := {frame.split for frame in dataset.frames} - {*SPLITS, None}:
-        raise DepthcliError(
-            f"The {name} data has a split called {wrong.pop()!r}; splits are train, val and test."
-        )
+        raise DepthcliError(f"The {name} data has a split called {wrong.pop()!r}; splits are train, val and test.")
     repeated, count = Counter(frame.name for frame in dataset.frames).most_common(1)[0]
     if count > 1:
         raise DepthcliError(f"{folder}: {count} frames are called {repeated!r}. Is the data there twice?")
@@ -66,9 +60,7 @@ def open_dataset(
 
 def summarise_problems(problems: list[str]) -> list[str]:
     hidden = len(problems) - SHOWN_PROBLEMS
-    return problems[:SHOWN_PROBLEMS] + [f"…and {hidden} more, which `depthcli data info` lists."] * (
-        hidden > 0
-    )
+    return problems[:SHOWN_PROBLEMS] + [f"…and {hidden} more, which `depthcli data info` lists."] * (hidden > 0)
 
 
 def warn_of_problems(problems: list[str]) -> None:

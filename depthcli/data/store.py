@@ -45,12 +45,7 @@ class FrameStore:
     """
 
     def __init__(
-        self,
-        dataset: Dataset,
-        frames: list[Frame],
-        recipe: Recipe,
-        progress: Progress = SILENT,
-        cached: bool = True,
+        self, dataset: Dataset, frames: list[Frame], recipe: Recipe, progress: Progress = SILENT, cached: bool = True
     ) -> None:
         self.dataset = dataset
         self.image_size, self.target_size = self._sizes(frames, recipe)
@@ -111,10 +106,7 @@ class FrameStore:
             record["right"] = resize_image(right, self.image_size)
             stretch = self.target_size[0] / target.shape[1]
             record["target"] = resize_nearest(target, self.target_size) * stretch
-            if (
-                "right_target" in (self.dtype.names or ())
-                and (other := frame.read_right_target()) is not None
-            ):
+            if "right_target" in (self.dtype.names or ()) and (other := frame.read_right_target()) is not None:
                 record["right_target"] = resize_nearest(other, self.target_size) * stretch
         else:
             trusted = np.zeros_like(target)
@@ -145,9 +137,7 @@ class FrameStore:
         return skipped
 
     def _fingerprint(self, frames: list[Frame]) -> str:
-        digest = hashlib.blake2b(
-            ascii((self.dataset.protocol, self.dataset.training_crop)).encode(), digest_size=12
-        )
+        digest = hashlib.blake2b(ascii((self.dataset.protocol, self.dataset.training_crop)).encode(), digest_size=12)
         for frame in frames:
             stats = [path.stat() for path in frame.paths() if path.exists()]
             stamps = [(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats]
@@ -163,9 +153,7 @@ class FrameStore:
             self.dtype,
             {f.split for f in frames} == {"train"},
         )
-        folder = (
-            cache_folder() / "frames" / hashlib.blake2b(ascii(purpose).encode(), digest_size=8).hexdigest()
-        )
+        folder = cache_folder() / "frames" / hashlib.blake2b(ascii(purpose).encode(), digest_size=8).hexdigest()
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         records, notes = folder / f"{self.fingerprint}.records", folder / f"{self.fingerprint}.json"
         with FileLock(folder / "lock"):
@@ -174,9 +162,7 @@ class FrameStore:
                 for outdated in [*folder.glob("*.records"), *folder.glob("*.json")]:
                     outdated.unlink()
                 if not has_room(folder, len(frames) * self.dtype.itemsize):
-                    raise OSError(
-                        f"{folder} has no room for {len(frames) * self.dtype.itemsize / 1e9:.1f} GB"
-                    )
+                    raise OSError(f"{folder} has no room for {len(frames) * self.dtype.itemsize / 1e9:.1f} GB")
                 with replacing(records) as draft, draft.open("wb") as sink:
                     skipped = self._scan(frames, sink, progress)
                 with replacing(notes) as draft:

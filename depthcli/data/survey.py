@@ -67,9 +67,7 @@ def survey(dataset: Dataset, most_frames: int | None = None, progress: Progress 
     """`most_frames`, spread evenly, are read; counts cover all of them."""
     frames = dataset.frames[:: -(-len(dataset.frames) // (most_frames or len(dataset.frames)))]
     samples = max(16, SAMPLED_VALUES // len(frames))
-    results = list(
-        progress.track(in_threads(lambda frame: _read(frame, samples), frames), "Reading", len(frames))
-    )
+    results = list(progress.track(in_threads(lambda frame: _read(frame, samples), frames), "Reading", len(frames)))
     readings = [result for result in results if isinstance(result, Reading)]
     problems = dataset.problems + [result for result in results if isinstance(result, str)]
     splits = {name: dataset.split(name) for name in SPLITS}
@@ -80,15 +78,9 @@ def survey(dataset: Dataset, most_frames: int | None = None, progress: Progress 
         "frames": dataset.frames_before_stride or len(dataset.frames),
         "frames_used": len(dataset.frames),
         "frames_read": len(frames),
-        "splits": {
-            n: {"frames": len(f), "scenes": len({frame.scene for frame in f})} for n, f in splits.items() if f
-        },
-        "image_sizes": dict(
-            Counter("{}x{}".format(*reading.image_size) for reading in readings).most_common()
-        ),
-        f"{noun}_sizes": dict(
-            Counter("{}x{}".format(*reading.target_size) for reading in readings).most_common()
-        ),
+        "splits": {n: {"frames": len(f), "scenes": len({frame.scene for frame in f})} for n, f in splits.items() if f},
+        "image_sizes": dict(Counter("{}x{}".format(*reading.image_size) for reading in readings).most_common()),
+        f"{noun}_sizes": dict(Counter("{}x{}".format(*reading.target_size) for reading in readings).most_common()),
         "intrinsics": readings[0].camera.values if readings and readings[0].camera else None,
         "valid_fraction": sum(reading.known_share for reading in readings) / len(frames),
         f"median_{noun}": None,
@@ -105,10 +97,6 @@ def survey(dataset: Dataset, most_frames: int | None = None, progress: Progress 
             "histogram": {"edges": edges.tolist(), "shares": (counts / counts.sum()).tolist()},
         }
         # Other datasets fix their own unit.
-        if (
-            not dataset.stereo
-            and not dataset.scale_is_known
-            and (problem := scale_problem(values, frames[0].scale))
-        ):
+        if not dataset.stereo and not dataset.scale_is_known and (problem := scale_problem(values, frames[0].scale)):
             problems.append(problem)
     return found | {"problems": problems}

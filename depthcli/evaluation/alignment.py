@@ -17,9 +17,7 @@ ALIGNMENTS = {
 
 def pick_alignment(kind: str, asked: str | None) -> str:
     if asked and asked not in ALIGNMENTS[kind]:
-        raise UsageError(
-            f"Predictions of kind {kind} take --align {' or '.join(ALIGNMENTS[kind])}, not {asked}."
-        )
+        raise UsageError(f"Predictions of kind {kind} take --align {' or '.join(ALIGNMENTS[kind])}, not {asked}.")
     return asked or ALIGNMENTS[kind][0]
 
 
@@ -40,9 +38,7 @@ def _fit_line(x: Array, y: Array) -> tuple[float, float]:
     return scale, mean_y - scale * mean_x
 
 
-def to_metres(
-    pred: Array, truth: Array, scored: Array, kind: str, alignment: str, protocol: Protocol
-) -> Array:
+def to_metres(pred: Array, truth: Array, scored: Array, kind: str, alignment: str, protocol: Protocol) -> Array:
     """Fits on the scored pixels, then clamps to the protocol's range."""
     if alignment == "median":
         middle = float(np.median(pred[scored]))

@@ -28,11 +28,7 @@ def default_split(dataset: Dataset, predictors: Sequence["Predictor"] = ()) -> s
 def describe_protocol(dataset: Dataset, split: str, kind: str, alignment: str) -> str:
     protocol = dataset.protocol
     if dataset.stereo:
-        rules = [
-            "bad pixels pooled, EPE averaged over pictures"
-            if protocol.pooled_outliers
-            else "mean over pictures"
-        ]
+        rules = ["bad pixels pooled, EPE averaged over pictures" if protocol.pooled_outliers else "mean over pictures"]
     else:
         rules = [f"truth from {protocol.nearest:g} to {protocol.farthest:g} m, predictions clamped to that"]
         rules += [describe_alignment(kind, alignment), "mean over pictures, normals pooled over pixels"]
@@ -40,17 +36,10 @@ def describe_protocol(dataset: Dataset, split: str, kind: str, alignment: str) -
 
 
 def score_frames(
-    source: Source,
-    dataset: Dataset,
-    split: str,
-    frames: list[Frame],
-    align: str | None,
-    progress: Progress = SILENT,
+    source: Source, dataset: Dataset, split: str, frames: list[Frame], align: str | None, progress: Progress = SILENT
 ) -> Scores:
     if (source.kind == "disparity") != dataset.stereo:
-        raise UsageError(
-            f"{source.name} predicts {source.kind}, which the {dataset.name} data here cannot score."
-        )
+        raise UsageError(f"{source.name} predicts {source.kind}, which the {dataset.name} data here cannot score.")
     alignment = pick_alignment(source.kind, align)
 
     def score(frame: Frame) -> tuple[FrameScore, str]:
@@ -65,11 +54,7 @@ def score_frames(
 
 
 def compare(
-    sources: Sequence[Source],
-    dataset: Dataset,
-    split: str,
-    align: str | None = None,
-    progress: Progress = SILENT,
+    sources: Sequence[Source], dataset: Dataset, split: str, align: str | None = None, progress: Progress = SILENT
 ) -> list[Scores]:
     """Scores each source on the frames that all of them cover."""
     everything = dataset.nonempty_split(split)
@@ -99,8 +84,6 @@ def evaluate(
         raise UsageError("Give either a model or a folder of predictions.")
     split = split or default_split(dataset, [model] if model else [])
     source = (
-        ModelSource(model)
-        if model
-        else FileSource(Path(predictions or ""), dataset, dataset.nonempty_split(split))
+        ModelSource(model) if model else FileSource(Path(predictions or ""), dataset, dataset.nonempty_split(split))
     )
     return compare([source], dataset, split, align)[0]

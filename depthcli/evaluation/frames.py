@@ -51,15 +51,11 @@ def score_frame(frame: Frame, pred: Array, kind: str, alignment: str, protocol: 
         pred = to_metres(pred, truth, scored, kind, alignment, protocol)
         score.add(depth_metrics(pred[scored], truth[scored]))
         if camera := frame.read_camera(size):
-            _score_normals(
-                score, pred, truth * scored, camera.cropped(columns.start, rows.start, size_of(truth))
-            )
+            _score_normals(score, pred, truth * scored, camera.cropped(columns.start, rows.start, size_of(truth)))
     return score
 
 
-def _score_disparity(
-    score: FrameScore, pred: Array, truth: Array, visible: Array | None, protocol: Protocol
-) -> None:
+def _score_disparity(score: FrameScore, pred: Array, truth: Array, visible: Array | None, protocol: Protocol) -> None:
     known = protocol.in_range(truth)
     regions = {"": known} if visible is None else {"": known, "_noc": known & visible}
     for suffix, scored in regions.items():
@@ -83,9 +79,7 @@ def _score_normals(score: FrameScore, pred: Array, truth: Array, camera: Camera)
     true_normals = estimator.directions(truth[here])
     errors = angles(estimator.directions(pred[here]), true_normals)[usable]
     inverse = 1 / pred[here]
-    one_pixel = plane_normals(
-        inverse, (1 / pred[right] - inverse) * step, (1 / pred[below] - inverse) * step, grid
-    )
+    one_pixel = plane_normals(inverse, (1 / pred[right] - inverse) * step, (1 / pred[below] - inverse) * step, grid)
     score.add(normal_metrics(errors), count)
     score.add({"pixel_normal_mean": float(angles(one_pixel, true_normals)[usable].mean())}, count)
     bins = (errors * ANGLE_BINS_PER_DEGREE).astype(np.intp)

@@ -38,9 +38,7 @@ def depth_metrics(pred: Array, truth: Array) -> dict[str, float]:
 def angles(first: Array, second: Array) -> Array:
     """Degrees between (3, ...) vectors of any length; exact near zero, where an arccosine is not."""
     (ax, ay, az), (bx, by, bz) = first, second
-    cross = np.sqrt(
-        np.square(ay * bz - az * by) + np.square(az * bx - ax * bz) + np.square(ax * by - ay * bx)
-    )
+    cross = np.sqrt(np.square(ay * bz - az * by) + np.square(az * bx - ax * bz) + np.square(ax * by - ay * bx))
     degrees: Array = np.arctan2(cross, ax * bx + ay * by + az * bz) * np.float32(180 / math.pi)
     return degrees
 

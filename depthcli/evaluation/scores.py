@@ -60,35 +60,18 @@ class Scores:
         if len(sums) < 2:
             return {}
         random = np.random.default_rng(0)
-        draws = (
-            np.bincount(random.integers(len(sums), size=len(sums)), minlength=len(sums))
-            for _ in range(RESAMPLES)
-        )
+        draws = (np.bincount(random.integers(len(sums), size=len(sums)), minlength=len(sums)) for _ in range(RESAMPLES))
         with np.errstate(invalid="ignore"):
-            low, high = np.nanpercentile(
-                [draw @ sums / (draw @ weights) for draw in draws], [2.5, 97.5], axis=0
-            )
+            low, high = np.nanpercentile([draw @ sums / (draw @ weights) for draw in draws], [2.5, 97.5], axis=0)
         return {
-            name: (float(a), float(b))
-            for name, a, b in zip(names, low, high, strict=True)
-            if name != "normal_median"
+            name: (float(a), float(b)) for name, a, b in zip(names, low, high, strict=True) if name != "normal_median"
         }
 
     def worst(self, count: int) -> list[FrameScore]:
         return sorted(self.frames, key=lambda frame: -next(iter(frame.metrics.values())))[:count]
 
     def summary(self) -> dict[str, Any]:
-        names = (
-            "model",
-            "count",
-            "empty",
-            "missing",
-            "unfamiliar",
-            "protocol",
-            "alignment",
-            "metrics",
-            "intervals",
-        )
+        names = ("model", "count", "empty", "missing", "unfamiliar", "protocol", "alignment", "metrics", "intervals")
         return {name: getattr(self, name) for name in names}
 
     def _by_scene(self) -> tuple[list[str], Array, Array]:

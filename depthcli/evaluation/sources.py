@@ -65,9 +65,7 @@ class ModelSource:
 class FileSource:
     """A folder of <image stem>.<kind>.npy, .pfm or .png, flat or mirroring the dataset's tree."""
 
-    def __init__(
-        self, folder: Path, dataset: Dataset, frames: list[Frame], png_scale: float | None = None
-    ) -> None:
+    def __init__(self, folder: Path, dataset: Dataset, frames: list[Frame], png_scale: float | None = None) -> None:
         self.name, self.png_scale, self.warned = str(folder), png_scale, False
         found = _prediction_files(folder, dataset.stereo)
         self.files = _match(found, dataset.frames, {frame.name for frame in frames})
@@ -107,9 +105,7 @@ class FileSource:
                 return float(keys.get(f"{kind}_png_scale") or keys["png_scale"])
         if not self.warned and kind in ("depth", "disparity"):
             self.warned = True
-            message = (
-                "%s has no JSON beside it, so %d units are taken for one of its %s. --png-scale sets another."
-            )
+            message = "%s has no JSON beside it, so %d units are taken for one of its %s. --png-scale sets another."
             logging.getLogger("depthcli").warning(message, path, PNG_SCALES[kind], UNITS[kind])
         return PNG_SCALES[kind]
 
@@ -126,9 +122,7 @@ def _prediction_files(folder: Path, stereo: bool) -> dict[tuple[str, ...], tuple
                 name = stem.stem if stem.suffix.lower() in IMAGE_SUFFIXES else stem.name
                 key = (*parent.relative_to(folder).parts, name)
                 if found.setdefault(key, (parent / match[0], kind))[1] != kind:
-                    raise DepthcliError(
-                        f"{found[key][0]} and {match[0]} predict the same picture. Remove one."
-                    )
+                    raise DepthcliError(f"{found[key][0]} and {match[0]} predict the same picture. Remove one.")
     return found
 
 
@@ -146,9 +140,7 @@ def _match(
         endings = (parts[start:] for start in range(len(parts)) if parts[start:] in by_ending)
         names = [name for name in by_ending.get(next(endings, ()), ()) if name in wanted]
         if len(names) > 1:
-            raise DepthcliError(
-                f"{file[0]}: this could be {names[0]} or {names[1]}. Keep the dataset's folders."
-            )
+            raise DepthcliError(f"{file[0]}: this could be {names[0]} or {names[1]}. Keep the dataset's folders.")
         if names and matched.setdefault(names[0], file) != file:
             raise DepthcliError(f"{matched[names[0]][0]} and {file[0]} both predict {names[0]}. Remove one.")
     return matched

@@ -32,11 +32,7 @@ class _Traced(nn.Module):
 
     def forward(self, intrinsics: Tensor, image: Tensor, right: Tensor | None = None) -> dict[str, Tensor]:
         output = self.network.run(Views(image, intrinsics, right))
-        found = {
-            "network_values": output.values,
-            "confidence": output.confidence,
-            "descriptor": output.descriptor,
-        }
+        found = {"network_values": output.values, "confidence": output.confidence, "descriptor": output.descriptor}
         return {name: value for name, value in found.items() if value is not None}
 
 
@@ -46,11 +42,7 @@ def _trace(predictor: Predictor, pictures: list[str], trained: Size | None) -> A
     intrinsics = torch.from_numpy(Camera.from_long_fov(USUAL_FOV, (width, height)).matrix)[None]
     arguments = intrinsics, *(torch.rand(1, 3, height, width) for _ in pictures)
     multiple = network.size_multiple or (None if trained else 1)
-    sides = (
-        {2: multiple * torch.export.Dim("rows"), 3: multiple * torch.export.Dim("columns")}
-        if multiple
-        else None
-    )
+    sides = {2: multiple * torch.export.Dim("rows"), 3: multiple * torch.export.Dim("columns")} if multiple else None
     module = _Traced(network).eval()
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with torch.no_grad(), warnings.catch_warnings():
@@ -81,10 +73,7 @@ def _assemble(predictor: Predictor) -> Any:
         del node.metadata_props[:]  # stack traces, with this machine's paths in them
     # Inner names get a prefix, so that they cannot meet those of the graphs around them.
     network = onnx.compose.add_prefix(network, "net/")
-    joins = [
-        ("camera", "net/network_camera"),
-        *((f"{name}_view", f"net/network_{name}") for name in pictures),
-    ]
+    joins = [("camera", "net/network_camera"), *((f"{name}_view", f"net/network_{name}") for name in pictures)]
     joined = onnx.compose.merge_models(before, network, joins)
     joins = [("net/network_values", "raw"), ("full", "picture_size"), ("stretch", "widening")]
     extras = [output.name for output in network.graph.output[1:]]
@@ -93,9 +82,7 @@ def _assemble(predictor: Predictor) -> Any:
     )
     outputs = sorted(whole.graph.output, key=lambda output: ["values", "coarse", *extras].index(output.name))
     for output in outputs[2:]:
-        whole.graph.node.append(
-            onnx.helper.make_node("Identity", [output.name], [output.name.removeprefix("net/")])
-        )
+        whole.graph.node.append(onnx.helper.make_node("Identity", [output.name], [output.name.removeprefix("net/")]))
         output.name = output.name.removeprefix("net/")
     del whole.graph.output[:]
     whole.graph.output.extend(outputs)
@@ -122,7 +109,5 @@ def export_onnx(model: str | Path, out: str | Path, **options: Any) -> float:
         draft.write_bytes(proto.SerializeToString())
         difference = _difference(predictor, load(draft, device="cpu"))
         if difference > TOLERANCE:
-            raise DepthcliError(
-                f"The export of {model} differs from torch by {difference:.2%}, so it was not kept."
-            )
+            raise DepthcliError(f"The export of {model} differs from torch by {difference:.2%}, so it was not kept.")
     return difference

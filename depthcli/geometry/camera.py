@@ -66,9 +66,7 @@ class Camera:
         if size == self.size:
             return self
         x, y = size[0] / self.width, size[1] / self.height
-        return type(self)(
-            self.fx * x, self.fy * y, (self.cx + 0.5) * x - 0.5, (self.cy + 0.5) * y - 0.5, *size
-        )
+        return type(self)(self.fx * x, self.fy * y, (self.cx + 0.5) * x - 0.5, (self.cy + 0.5) * y - 0.5, *size)
 
     def subsampled(self, step: int) -> Self:
         """The camera of `picture[::step, ::step]`."""

@@ -18,7 +18,6 @@ def resize_nearest(values: Array, size: Size) -> Array:
     if size_of(values) == size:
         return values
     columns, rows = (
-        ((np.arange(new) + 0.5) * old / new).astype(np.intp)
-        for new, old in zip(size, size_of(values), strict=True)
+        ((np.arange(new) + 0.5) * old / new).astype(np.intp) for new, old in zip(size, size_of(values), strict=True)
     )
     return values.take(rows, axis=0).take(columns, axis=1)

@@ -50,11 +50,7 @@ class Steadier:
 
 
 def predict_clip(
-    predictor: Predictor,
-    predict: Callable[[Array], Prediction],
-    job: Job,
-    formats: Sequence[str],
-    progress: Progress,
+    predictor: Predictor, predict: Callable[[Array], Prediction], job: Job, formats: Sequence[str], progress: Progress
 ) -> tuple[Prediction, list[Path]]:
     """Writes a preview video, and the other formats for each frame. Returns the last prediction too."""
     video = Video(job.source)
@@ -80,9 +76,7 @@ def predict_clip(
     predictions = predictor.map(lambda frame: (frame[0], predict(frame[1])), video.frames(), video.count)
     job.stem.parent.mkdir(parents=True, exist_ok=True)
     with VideoWriter(preview, video.rate) as writer:
-        for index, (seconds, prediction) in enumerate(
-            progress.track(predictions, job.source.name, video.count)
-        ):
+        for index, (seconds, prediction) in enumerate(progress.track(predictions, job.source.name, video.count)):
             prediction = replace(steady(prediction) if steady else prediction, kind=kind)
             if index == 0:
                 record = describe(prediction, job.source_label) | {"colour_range": span, "files": files}
@@ -91,8 +85,6 @@ def predict_clip(
             if "preview" in formats:
                 writer.write(seconds, colour_map(prediction.values, kind, span))
             if per_frame:
-                write_prediction(
-                    prediction, frames / f"{index:06d}", per_frame, f"../{job.source_label}", span
-                )
+                write_prediction(prediction, frames / f"{index:06d}", per_frame, f"../{job.source_label}", span)
     write_record(job.stem, record | {"frames": index + 1})
     return prediction, [*paths, beside(job.stem, "json")]

@@ -28,18 +28,14 @@ def _windows(padded: Tensor, combine: Callable[[Tensor, Tensor], Tensor]) -> Ten
     """Combines each 9×9 window, as three of 3×3, and so loses REACH pixels on every side."""
     for dim in (-1, -2):
         for step in (1, 3):
-            first, middle, last = (
-                padded.narrow(dim, i * step, padded.shape[dim] - 2 * step) for i in range(3)
-            )
+            first, middle, last = (padded.narrow(dim, i * step, padded.shape[dim] - 2 * step) for i in range(3))
             padded = combine(combine(first, middle), last)
     return padded
 
 
 def _extended(values: Tensor, margin: int) -> Tensor:
     """Continues slopes past the border, where a flat margin would look like an edge."""
-    return (
-        2 * pad(values[None], (margin,) * 4, "replicate")[0] - pad(values[None], (margin,) * 4, "reflect")[0]
-    )
+    return 2 * pad(values[None], (margin,) * 4, "replicate")[0] - pad(values[None], (margin,) * 4, "reflect")[0]
 
 
 def _rise(values: Tensor, start: float, end: float) -> Tensor:
@@ -66,9 +62,7 @@ def _ramps(inverse: Tensor, colours: Tensor) -> Tensor:
     contrast = near[1:] - far[1:]
     axis = contrast / (contrast.square().sum(0) + COLOUR_NOISE**2)
     offset = -(axis * (near[1:] + far[1:])).sum(0) / 2
-    return torch.cat(
-        [torch.stack([sureness, far[0].minimum(inverse), near[0].maximum(inverse), offset]), axis]
-    )
+    return torch.cat([torch.stack([sureness, far[0].minimum(inverse), near[0].maximum(inverse), offset]), axis])
 
 
 def enlarge_along_edges(depth: Tensor, picture: Array) -> Tensor:
@@ -85,9 +79,7 @@ def enlarge_along_edges(depth: Tensor, picture: Array) -> Tensor:
 
     flat = enlarged.view(-1)
     for index in on_ramp.view(-1).nonzero()[:, 0].split(PIXELS_AT_ONCE):
-        places = torch.stack(
-            [(2 * (index % width) + 1) / width - 1, (2 * (index // width) + 1) / height - 1], -1
-        )
+        places = torch.stack([(2 * (index % width) + 1) / width - 1, (2 * (index // width) + 1) / height - 1], -1)
         sampled = grid_sample(ramps, places[None, None], padding_mode="border", align_corners=False)[0, :, 0]
         sureness, far, near, offset = sampled[:4]
         colour = torch.from_numpy(picture.reshape(-1, 3).take(index.numpy(), axis=0)).T

@@ -66,7 +66,5 @@ def predict_files(
         return Outcome(job.source, files, prediction.kind, assumed)
 
     if pictures := [job for job in jobs if not job.is_video]:
-        yield from progress.track(
-            predictor.map(attempt, pictures, len(pictures)), "Predicting", len(pictures)
-        )
+        yield from progress.track(predictor.map(attempt, pictures, len(pictures)), "Predicting", len(pictures))
     yield from (attempt(job) for job in jobs if job.is_video)

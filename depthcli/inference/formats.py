@@ -23,9 +23,7 @@ ENDINGS = {
 DEFAULT_FORMATS = ("png16", "preview")
 PNG_SCALES = {"depth": 1000, "relative": 1000, "inverse": 1000, "disparity": 256}
 VIDEO_PREVIEW, VIDEO_FRAMES = "preview.mp4", "frames"
-PICTURE_OUTPUT = re.compile(
-    rf"(.+)\.(?:{'|'.join(UNITS)}|preview|normals|confidence)\.(?:png|mp4)", re.DOTALL
-)
+PICTURE_OUTPUT = re.compile(rf"(.+)\.(?:{'|'.join(UNITS)}|preview|normals|confidence)\.(?:png|mp4)", re.DOTALL)
 
 
 def parse_formats(given: str | Iterable[str]) -> tuple[str, ...]:

@@ -51,8 +51,7 @@ def _find(inputs: Sequence[Path]) -> dict[Path, Path]:
             found.setdefault(os.path.abspath(file), (file, below))  # noqa: PTH100  (two links are two inputs)
     counts = Counter(below for _, below in found.values())
     return {
-        file: below if counts[below] == 1 else file.absolute().parent.name / below
-        for file, below in found.values()
+        file: below if counts[below] == 1 else file.absolute().parent.name / below for file, below in found.values()
     }
 
 
@@ -80,11 +79,7 @@ def _stems(below: Path, shares_stem: bool) -> Iterator[Path]:
 def _is_free(job: Job, endings: set[str]) -> bool:
     """Whether every file that the job might write is new, or its own from an earlier run."""
     record = read_record(job.stem)
-    own = (
-        [*record["files"], f"{job.stem.name}.json"]
-        if record and record.get("source") == job.source_label
-        else []
-    )
+    own = [*record["files"], f"{job.stem.name}.json"] if record and record.get("source") == job.source_label else []
     endings = {"json", VIDEO_PREVIEW, VIDEO_FRAMES} if job.is_video else endings
     paths = (beside(job.stem, ending) for ending in endings)
     return all(path.name in own or not os.path.lexists(path) for path in paths)

@@ -60,9 +60,7 @@ class OnnxNetwork(Network):
 
         feed = {"image": pixels(views.image), "intrinsics": views.intrinsics[0].cpu().numpy()}
         feed |= {} if views.right is None else {"right": pixels(views.right)}
-        found = dict(
-            zip(self.outputs, map(torch.from_numpy, self.session.run(self.outputs, feed)), strict=True)
-        )
+        found = dict(zip(self.outputs, map(torch.from_numpy, self.session.run(self.outputs, feed)), strict=True))
         return Output(found["coarse"], found.get("confidence"), found.get("descriptor"))
 
 
@@ -72,9 +70,7 @@ def load_onnx(path: Path) -> Model:
     settings.intra_op_num_threads, settings.log_severity_level = torch.get_num_threads(), 4
     settings.add_session_config_entry("session.intra_op.allow_spinning", "0")  # it would starve the writers
     providers = [
-        p
-        for p in ("CUDAExecutionProvider", "CPUExecutionProvider")
-        if p in onnxruntime.get_available_providers()
+        p for p in ("CUDAExecutionProvider", "CPUExecutionProvider") if p in onnxruntime.get_available_providers()
     ]
     with reading(path, "an ONNX model"):
         session = onnxruntime.InferenceSession(path.read_bytes(), settings, providers)
@@ -86,8 +82,6 @@ def load_onnx(path: Path) -> Model:
         network = OnnxNetwork(session)
         network.snap_edges, network.familiar_above = own["snap_edges"], own["familiar_above"]
         familiar = (
-            safetensors.torch.load(base64.b64decode(own["familiar"]))["familiar"].float()
-            if own["familiar"]
-            else None
+            safetensors.torch.load(base64.b64decode(own["familiar"]))["familiar"].float() if own["familiar"] else None
         )
         return Model(str(path), network, ModelCard(**own["card"]), familiar)

@@ -54,26 +54,18 @@ def _shifts(left: Array, right: Array) -> Array:
 def check_pair(left: Array, right: Array) -> None:
     if left.shape != right.shape:
         sizes = ["{}×{}".format(*size_of(picture)) for picture in (left, right)]
-        raise DepthcliError(
-            f"The left picture is {sizes[0]} and the right is {sizes[1]}; they must be equal."
-        )
+        raise DepthcliError(f"The left picture is {sizes[0]} and the right is {sizes[1]}; they must be equal.")
     width, height = size_of(left)
     shrink = max(1, width / WIDEST)
     size = round(width / shrink), round(height / shrink)
     if min(size) < PATCH + CELLS:
         return
-    shifts = _shifts(
-        *(resize_image(picture, size).mean(axis=2, dtype=np.float32) for picture in (left, right))
-    )
+    shifts = _shifts(*(resize_image(picture, size).mean(axis=2, dtype=np.float32) for picture in (left, right)))
     if len(shifts) < FEWEST_MATCHES:
         return
     leftward, downward = shifts.T
     if np.mean(np.abs(downward) > max(1, LARGEST_OFFSET / shrink)) > AGREEMENT:
         offset = np.median(np.abs(downward)) * shrink
-        raise DepthcliError(
-            f"The pair is not rectified: its rows are about {offset:.0f} pixels apart vertically."
-        )
+        raise DepthcliError(f"The pair is not rectified: its rows are about {offset:.0f} pixels apart vertically.")
     if np.mean(leftward < 0) > AGREEMENT:
-        raise DepthcliError(
-            "The pair looks swapped: things lie further right in the right picture. Exchange the two."
-        )
+        raise DepthcliError("The pair looks swapped: things lie further right in the right picture. Exchange the two.")

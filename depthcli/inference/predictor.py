@@ -125,9 +125,7 @@ class Predictor:
         finally:
             torch.set_num_threads(threads)
 
-    def _camera(
-        self, picture: Picture, calibration: Calibration | None, fov: float | None
-    ) -> tuple[Camera, str]:
+    def _camera(self, picture: Picture, calibration: Calibration | None, fov: float | None) -> tuple[Camera, str]:
         size = size_of(picture.pixels)
         if calibration:
             return calibration.camera(size), "intrinsics"
@@ -137,10 +135,7 @@ class Predictor:
 
     def _run(self, left: Array, right: Array | None, camera: Camera, size: Size) -> Output:
         def batch(pixels: Array) -> Tensor:
-            return (
-                torch.tensor(resize_image(pixels, size), device=self.compute.device)[None].permute(0, 3, 1, 2)
-                / 255
-            )
+            return torch.tensor(resize_image(pixels, size), device=self.compute.device)[None].permute(0, 3, 1, 2) / 255
 
         intrinsics = torch.tensor(camera.resized(size).matrix, device=self.compute.device)[None]
         views = Views(batch(left), intrinsics, None if right is None else batch(right))
@@ -149,9 +144,7 @@ class Predictor:
 
     def _enlarge(self, values: Tensor, picture: Array, input_size: Size) -> Tensor:
         if not values.isfinite().all():
-            raise DepthcliError(
-                f"{self.name} predicted values that are not finite; its weights may be damaged."
-            )
+            raise DepthcliError(f"{self.name} predicted values that are not finite; its weights may be damaged.")
         if self.kind == "disparity":
             values = values * (picture.shape[1] / input_size[0])
         if self.kind != "inverse":
@@ -169,11 +162,7 @@ class Predictor:
 
 
 def load(
-    model: str | Path | None = None,
-    *,
-    device: str | None = None,
-    precision: str | None = None,
-    **options: Any,
+    model: str | Path | None = None, *, device: str | None = None, precision: str | None = None, **options: Any
 ) -> Predictor:
     """Loads a registered model, a run folder, a model or ONNX file, or "hf:" and a hub model.
 

@@ -25,10 +25,7 @@ from depthcli.ops.functional import normals_from_depth
 def normal_picture(depth: Array, camera: Camera) -> Array:
     normals = normals_from_depth(torch.tensor(depth)[None], torch.from_numpy(camera.matrix))[0].numpy()
     # The last row and column have no neighbours to take a normal from; repeating them hides the seam.
-    normals[:, -1], normals[:, :, -1] = (
-        normals[:, -min(2, camera.height)],
-        normals[:, :, -min(2, camera.width)],
-    )
+    normals[:, -1], normals[:, :, -1] = (normals[:, -min(2, camera.height)], normals[:, :, -min(2, camera.width)])
     return colour_normals(np.moveaxis(normals, 0, -1))
 
 
@@ -58,12 +55,7 @@ def write_record(stem: Path, record: dict[str, Any]) -> None:
 
 def _pictures(prediction: Prediction, title: str, span: Range | None) -> dict[str, Callable[[Path], None]]:
     """The writers of the formats, other than maps, that this prediction has enough for."""
-    image, camera, shape, confidence = (
-        prediction.image,
-        prediction.camera,
-        prediction.shape,
-        prediction.confidence,
-    )
+    image, camera, shape, confidence = (prediction.image, prediction.camera, prediction.shape, prediction.confidence)
     writers: dict[str, Callable[[Path], None]] = {
         "preview": lambda path: write_png(path, colour_map(prediction.values, prediction.kind, span)),
         "html": partial(write_viewer, prediction=prediction, title=title),
@@ -102,9 +94,7 @@ def write_prediction(
     if prediction.kind == "disparity" and (depth := prediction.depth) is not None:
         maps["depth"] = depth
     writers = {
-        ENDINGS[name]: write
-        for name, write in _pictures(prediction, stem.name, span).items()
-        if name in formats
+        ENDINGS[name]: write for name, write in _pictures(prediction, stem.name, span).items() if name in formats
     }
     for kind, values in maps.items():
         scale = png_scale(float(values.max()), PNG_SCALES[kind])

@@ -18,6 +18,7 @@ from depthcli.io.files import read_text, read_toml, reading
 
 EXPECTED = "fx,fy,cx,cy in pixels, one focal length, or a 3×3, 3×4 or 4×4 matrix"
 TOKEN = re.compile(r"[a-z]\w*|[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?", re.ASCII)
+NAMED_VALUES = {"fx", "fy", "cx", "cy", "cam0", "width", "height", "baseline", "fov", "scale"}
 KITTI_PAIRS = (("p_rect_02", "p_rect_03"), ("p2", "p3"))
 
 
@@ -66,9 +67,7 @@ def as_calibration(source: Any) -> Calibration:
     try:
         return _from_numbers(_numbers(source))
     except (ValueError, TypeError):
-        raise DepthcliError(
-            f"Intrinsics must be {EXPECTED}, or a file that holds them; not {source!r}."
-        ) from None
+        raise DepthcliError(f"Intrinsics must be {EXPECTED}, or a file that holds them; not {source!r}.") from None
 
 
 def read_calibration(path: Path) -> Calibration:
@@ -80,7 +79,7 @@ def read_calibration(path: Path) -> Calibration:
         if text.startswith("{"):
             return calibration_from_keys(json.loads(text))
         named = _named_numbers(text)
-        if len(named) == 1 and "fx" not in named and "cam0" not in named:  # bare numbers, or under a title
+        if len(named) == 1 and not named.keys() & NAMED_VALUES:  # bare numbers, or under a title
             return _from_numbers(*named.values())
         return calibration_from_keys(named)
 
@@ -96,9 +95,7 @@ def _named_numbers(text: str) -> dict[str, list[float]]:
         numbers = [float(token) for token in run]
         headings = words[-len(numbers) :]
         is_table = "fx" in headings and len(headings) == len(numbers)
-        for name, values in (
-            zip(headings, ([n] for n in numbers), strict=True) if is_table else [(words[-1], numbers)]
-        ):
+        for name, values in zip(headings, ([n] for n in numbers), strict=True) if is_table else [(words[-1], numbers)]:
             if named.setdefault(name, values) != values and name in ("fx", "fy", "cx", "cy"):
                 raise ValueError(f"it gives {name} twice")
     return named

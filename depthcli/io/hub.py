@@ -15,9 +15,7 @@ def fetch(source: str, filename: str) -> Path:
     folder = Path(source).expanduser()
     if folder.is_dir() or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source):
         if not (folder / filename).is_file():
-            raise DepthcliError(
-                f"{folder / filename}: no such file, and {source!r} is not a hub name like owner/model"
-            )
+            raise DepthcliError(f"{folder / filename}: no such file, and {source!r} is not a hub name like owner/model")
         return folder / filename
 
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")  # its retries would bury the one message below

@@ -19,21 +19,7 @@ from depthcli.geometry.camera import Camera
 from depthcli.io.files import reading
 
 IMAGE_SUFFIXES = frozenset(
-    {
-        ".png",
-        ".jpg",
-        ".jpeg",
-        ".jpe",
-        ".jfif",
-        ".webp",
-        ".avif",
-        ".tif",
-        ".tiff",
-        ".bmp",
-        ".gif",
-        ".ppm",
-        ".pgm",
-    }
+    {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".webp", ".avif", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm"}
     | {".heic", ".heif"}  # listed so that a phone's photos are named as unreadable, not passed over
 )
 MAX_PIXELS = 250_000_000
@@ -59,9 +45,7 @@ class Picture:
 
 def check_size(name: object, size: Size) -> None:
     if size[0] * size[1] > MAX_PIXELS:
-        raise DepthcliError(
-            f"{name}: {size[0]}×{size[1]} is over the limit of {MAX_PIXELS // 10**6} megapixels"
-        )
+        raise DepthcliError(f"{name}: {size[0]}×{size[1]} is over the limit of {MAX_PIXELS // 10**6} megapixels")
 
 
 @contextmanager
@@ -75,9 +59,7 @@ def open_image(source: Path | bytes, name: object, what: str = "a picture") -> I
             raise DepthcliError(f"{name}: over the limit of {MAX_PIXELS // 10**6} megapixels") from None
         except UnidentifiedImageError:
             heic = str(name).lower().endswith((".heic", ".heif"))
-            cause = (
-                "HEIC is not supported; save it as JPEG" if heic else "it is damaged or in an unknown format"
-            )
+            cause = "HEIC is not supported; save it as JPEG" if heic else "it is damaged or in an unknown format"
             raise ValueError(cause) from None
 
 
@@ -128,12 +110,7 @@ def _from_upright(image: Image.Image) -> Picture:
 def _to_rgb(pixels: Array) -> Array:
     if pixels.ndim == 2:
         pixels = pixels[..., None]
-    if (
-        pixels.ndim != 3
-        or not 1 <= pixels.shape[2] <= 4
-        or pixels.size == 0
-        or pixels.dtype.kind not in "uif"
-    ):
+    if pixels.ndim != 3 or not 1 <= pixels.shape[2] <= 4 or pixels.size == 0 or pixels.dtype.kind not in "uif":
         raise DepthcliError(f"A picture must be (H, W) or (H, W, 1 to 4) numbers, not {pixels.shape}.")
     check_size("The array", (pixels.shape[1], pixels.shape[0]))
     pixels = pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., :1].repeat(3, axis=2)

@@ -57,9 +57,7 @@ def _read_pfm(path: Path) -> Array:
     if len(data) - header.end() < 4 * width * height * channels:
         raise ValueError(f"it is cut short of the {width}×{height} values that its header promises")
     # Only the scale's sign counts: it gives the byte order.
-    values = np.frombuffer(
-        data, "<f4" if float(header[4]) < 0 else ">f4", width * height * channels, header.end()
-    )
+    values = np.frombuffer(data, "<f4" if float(header[4]) < 0 else ">f4", width * height * channels, header.end())
     return values.reshape(height, width, channels)[::-1].astype(np.float32)
 
 

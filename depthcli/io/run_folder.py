@@ -48,6 +48,10 @@ class RunFolder:
     def is_blank(self) -> bool:
         return not self.path.exists() or all(entry.name.startswith(".") for entry in self.path.iterdir())
 
+    def is_resumable(self) -> bool:
+        """A model with no state is a finished run that was tidied, unless its first save was cut short."""
+        return self.config.exists() and (self.state.exists() or self.saving_first.exists() or not self.model.exists())
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         """The operating system drops the lock when its process ends, however that happens."""
@@ -77,8 +81,7 @@ class RunFolder:
 def default_run_folder(model: str, data: str, resume: bool) -> RunFolder:
     """The first unused of runs/MODEL-DATA, runs/MODEL-DATA-2 and so on; to resume, the last used."""
     folders = (
-        RunFolder(Path("runs", f"{model}-{data}" + f"-{number}" * (number > 1)))
-        for number in itertools.count(1)
+        RunFolder(Path("runs", f"{model}-{data}" + f"-{number}" * (number > 1))) for number in itertools.count(1)
     )
     previous = None
     while not (folder := next(folders)).is_blank():

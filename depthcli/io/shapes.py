@@ -33,9 +33,7 @@ def triangles(depth: Array, camera: Camera) -> Array:
     """Two to a pixel, facing the camera, less those that would bridge a depth edge or a hole."""
     index = np.arange(depth.size, dtype=np.int32).reshape(depth.shape)
     here, right, below, across = index[:-1, :-1], index[:-1, 1:], index[1:, :-1], index[1:, 1:]
-    corners = np.stack([np.stack([here, below, right]), np.stack([right, below, across])], axis=1).reshape(
-        3, -1
-    )
+    corners = np.stack([np.stack([here, below, right]), np.stack([right, below, across])], axis=1).reshape(3, -1)
     depths = depth.ravel()[corners]
     nearest, farthest = depths.min(axis=0), depths.max(axis=0)
     faces: Array = corners[:, (nearest > 0) & (farthest <= nearest * (1 + EDGE_SLOPE / camera.fx))].T
@@ -50,20 +48,14 @@ def write_glb(path: Path, depth: Array, image: Array, camera: Camera) -> None:
     width, height = size_of(depth)
     depth, camera = depth[::step, ::step], camera.subsampled(step)
     faces = triangles(depth, camera)
-    u, v = np.meshgrid(
-        (np.arange(0, width, step) + 0.5) / width, 1 - (np.arange(0, height, step) + 0.5) / height
-    )
+    u, v = np.meshgrid((np.arange(0, width, step) + 0.5) / width, 1 - (np.arange(0, height, step) + 0.5) / height)
 
     texture = Image.fromarray(image)
     texture.thumbnail((TEXTURE_SIDE, TEXTURE_SIDE))
     # trimesh keeps a JPEG as one, and would store anything else as a much larger PNG.
     with open_image(encode_image(np.asarray(texture), "jpeg", quality=92), path) as jpeg:
-        material = trimesh.visual.material.PBRMaterial(
-            baseColorTexture=jpeg, metallicFactor=0, roughnessFactor=1
-        )
+        material = trimesh.visual.material.PBRMaterial(baseColorTexture=jpeg, metallicFactor=0, roughnessFactor=1)
         visual = trimesh.visual.TextureVisuals(uv=np.stack([u, v], axis=-1).reshape(-1, 2), material=material)
         vertices = camera.back_project(depth).reshape(-1, 3) * (1, -1, -1)
-        data = trimesh.exchange.gltf.export_glb(
-            trimesh.Trimesh(vertices, faces, visual=visual, process=False).scene()
-        )
+        data = trimesh.exchange.gltf.export_glb(trimesh.Trimesh(vertices, faces, visual=visual, process=False).scene())
     path.write_bytes(data)

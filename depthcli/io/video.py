@@ -35,10 +35,7 @@ class Video:
         """Seconds from the start, and the upright RGB picture."""
         import av
 
-        with (
-            reading(self.path, "a video"),
-            av.open(str(self.path.absolute()), options=LOCAL_ONLY) as container,
-        ):
+        with reading(self.path, "a video"), av.open(str(self.path.absolute()), options=LOCAL_ONLY) as container:
             stream = container.streams.video[0]
             packets = index = 0
             for packet in container.demux(stream):

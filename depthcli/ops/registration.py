@@ -52,9 +52,7 @@ class _Loss(torch.autograd.Function):
         oriented: bool, with_slopes: bool,
     ) -> tuple[Tensor, ...]:  # fmt: skip
         with torch._C._AutoDispatchBelowAutograd():
-            outputs: tuple[Tensor, ...] = loss(
-                depth, target, normals, intrinsics, weight, oriented, with_slopes
-            )
+            outputs: tuple[Tensor, ...] = loss(depth, target, normals, intrinsics, weight, oriented, with_slopes)
         ctx.save_for_backward(*outputs[3:])
         ctx.mark_non_differentiable(*outputs[3:])
         ctx.set_materialize_grads(False)
@@ -67,9 +65,7 @@ class _Loss(torch.autograd.Function):
         (counts, slopes), (weight, dtype) = ctx.saved_tensors, ctx.settings
         # Unless the graph is kept, or is being traced, nothing reads the slopes again.
         reusable = type(slopes) is Tensor and not torch._C._autograd._get_current_graph_task_keep_graph()
-        gradient = (
-            slopes if reusable and slopes.dtype == dtype else slopes.new_empty(slopes.shape, dtype=dtype)
-        )
+        gradient = slopes if reusable and slopes.dtype == dtype else slopes.new_empty(slopes.shape, dtype=dtype)
         loss_backward(*upstream[:3], counts, slopes, weight, gradient)
         return gradient, None, None, None, None, None, None
 

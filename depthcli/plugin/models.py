@@ -28,9 +28,7 @@ class Model:
 def build_network(spec: ModelSpec, options: Mapping[str, Any]) -> Network:
     network = spec.load_factory()(**resolve(spec.options, options, f"option of {spec.name}"))
     if not isinstance(network, Network):
-        raise DepthcliError(
-            f"The model {spec.name!r} must be a depthcli.Network, not {type(network).__name__}."
-        )
+        raise DepthcliError(f"The model {spec.name!r} must be a depthcli.Network, not {type(network).__name__}.")
     return network
 
 
@@ -38,9 +36,7 @@ def trained_card(spec: ModelSpec, network: Network, options: Mapping[str, Any], 
     package = registry().models.entry(spec.name)[1].package
     # Stereo networks are trained on crops, and see whole pictures at their own scale.
     trained_size = None if spec.stereo else list(size)
-    return ModelCard(
-        spec.name, package, network.kind or spec.kind, {**options, **network.saved_options}, trained_size
-    )
+    return ModelCard(spec.name, package, network.kind or spec.kind, {**options, **network.saved_options}, trained_size)
 
 
 def is_registered(name: str | Path) -> bool:
@@ -60,9 +56,7 @@ def find_stored(name: str | Path) -> StoredModel:
     if is_registered(name):
         weights = registry().model_with_argument(str(name))[0].weights
         if weights is None:
-            raise UsageError(
-                f"{name} has no trained weights. Train it with `depthcli train {name} --data …`."
-            )
+            raise UsageError(f"{name} has no trained weights. Train it with `depthcli train {name} --data …`.")
         on_hub = isinstance(weights, str) and weights.startswith("hf:")
         return read_model(fetch(str(weights)[3:], MODEL_FILE) if on_hub else Path(weights))
     path = Path(name)
@@ -93,9 +87,7 @@ def load_model(name: str | Path, options: Mapping[str, Any] | None = None) -> Mo
             network = build_network(spec, argument | options)
             package = registry().models.entry(spec.name)[1].package
             return Model(
-                str(name),
-                network,
-                ModelCard(spec.name, package, network.kind or spec.kind, argument | options),
+                str(name), network, ModelCard(spec.name, package, network.kind or spec.kind, argument | options)
             )
     stored = find_stored(name)
     card = replace(stored.card, options=stored.card.options | options)

@@ -112,9 +112,7 @@ class Network(nn.Module):
             known = truth.values > 0
             errors = smooth_l1_loss(output.values, truth.values, reduction="none")
             return {"disparity": (errors * known).sum() / known.sum().clamp(min=1)}
-        fused = depth_normal_loss(
-            output.values, truth.values, truth.normals, truth.intrinsics, form=recipe.normal_form
-        )
+        fused = depth_normal_loss(output.values, truth.values, truth.normals, truth.intrinsics, form=recipe.normal_form)
         return {"depth": fused.depth, "normal": fused.normal}
 
     def rate_groups(self) -> Iterable[tuple[Iterable[nn.Parameter], float]]:
@@ -135,9 +133,7 @@ class Network(nn.Module):
         """The size to give a picture. `trained` is None for networks that take pictures as they are."""
         if trained and not self.size_multiple:
             if longer_side:
-                raise UsageError(
-                    f"This network takes only {trained[0]}×{trained[1]} pictures; leave out --size."
-                )
+                raise UsageError(f"This network takes only {trained[0]}×{trained[1]} pictures; leave out --size.")
             return trained
         multiple = self.size_multiple or 1
         scale = math.sqrt(math.prod(trained or picture) / math.prod(picture))

@@ -9,13 +9,7 @@ from typing import Any
 
 from depthcli.errors import UsageError, unknown_name
 
-TYPE_NAMES = {
-    bool: "true or false",
-    int: "a whole number",
-    float: "a number",
-    str: "text",
-    tuple: "WIDTHxHEIGHT",
-}
+TYPE_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text", tuple: "WIDTHxHEIGHT"}
 
 
 @dataclass(frozen=True)
@@ -36,9 +30,7 @@ class Option:
 
     def __post_init__(self) -> None:
         if self.value_type not in TYPE_NAMES or not re.fullmatch(r"[a-z][a-z0-9_]*", self.name):
-            raise TypeError(
-                f"Option {self.name!r} needs a snake_case name and a bool, int, float or str type"
-            )
+            raise TypeError(f"Option {self.name!r} needs a snake_case name and a bool, int, float or str type")
 
     @property
     def value_type(self) -> builtins.type:
@@ -64,9 +56,7 @@ def _parse(kind: type, given: Any) -> Any:
     if kind is bool:
         return {"true": True, "false": False}[str(given).lower()]
     if kind is tuple:
-        width, height = (
-            int(str(side)) for side in (re.split("[x×,]", given) if isinstance(given, str) else given)
-        )
+        width, height = (int(str(side)) for side in (re.split("[x×,]", given) if isinstance(given, str) else given))
         if not 1 <= min(width, height) <= max(width, height) <= 8192:
             raise ValueError
         return width, height

@@ -17,13 +17,9 @@ def _share(default: float, help: str) -> Any:
 @dataclass(frozen=True)
 class Recipe:
     epochs: int = _setting(20, "Passes over the training frames; 0 for no limit.", minimum=0)
-    steps: int = _setting(
-        0, "Optimiser steps; 0 for no limit. The first limit reached ends the run.", minimum=0
-    )
+    steps: int = _setting(0, "Optimiser steps; 0 for no limit. The first limit reached ends the run.", minimum=0)
     batch_size: int = _setting(16, "Pictures in each step, over all devices.", minimum=1)
-    accumulate: int = _setting(
-        1, "Split each device's batch into this many passes, to save memory.", minimum=1
-    )
+    accumulate: int = _setting(1, "Split each device's batch into this many passes, to save memory.", minimum=1)
 
     optimizer: str = _setting("adamw", "The optimiser.", choices=("adamw", "muon", "sgd"))
     lr: float = _setting(1e-3, "The peak learning rate.", minimum=0)
@@ -41,14 +37,10 @@ class Recipe:
     target_size: tuple[int, int] | None = _setting(None, "The size at which the loss is taken.", type=tuple)
     zoom: float = _setting(1.0, "The largest random zoom.", minimum=1, maximum=8)
     zoom_share: float = _share(1.0, "The share of pictures that are zoomed.")
-    rotation: float = _setting(
-        0.0, "The largest random roll of the camera, in degrees.", minimum=0, maximum=180
-    )
+    rotation: float = _setting(0.0, "The largest random roll of the camera, in degrees.", minimum=0, maximum=180)
     colour: float = _setting(0.2, "The strength of random colour changes.", minimum=0, maximum=0.9)
     flip: bool = _setting(True, "Mirror half of the pictures.")
-    views: int = _setting(
-        0, "Reuse this many augmented views of a frame, with their encoded features.", minimum=0
-    )
+    views: int = _setting(0, "Reuse this many augmented views of a frame, with their encoded features.", minimum=0)
 
     validate_every: int = _setting(1, "Epochs between validations.", minimum=1)
     hold_out: bool = _setting(True, "Keep the val split out of training, and validate on it.")

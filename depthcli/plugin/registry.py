@@ -38,9 +38,7 @@ class Catalogue(Generic[S]):
 
     def clash(self, name: str) -> str | None:
         owners = " and ".join(owner.package for _, owner in self.entries[name])
-        return (
-            f"The {self.what} {name!r} is provided by both {owners}." if len(self.entries[name]) > 1 else None
-        )
+        return f"The {self.what} {name!r} is provided by both {owners}." if len(self.entries[name]) > 1 else None
 
     def entry(self, name: str, package: str | None = None) -> tuple[S, Owner]:
         """`package` settles a clash of names, as a model file can."""
@@ -81,9 +79,7 @@ class Registry:
         datasets: list[DatasetSpec] = []
         manager.hook.register_models(register=models.append)
         manager.hook.register_datasets(register=datasets.append)
-        if not all(isinstance(s, ModelSpec) for s in models) or not all(
-            isinstance(s, DatasetSpec) for s in datasets
-        ):
+        if not all(isinstance(s, ModelSpec) for s in models) or not all(isinstance(s, DatasetSpec) for s in datasets):
             raise TypeError("register_models takes ModelSpecs, and register_datasets DatasetSpecs")
         for model in models:
             self.models.add(model, owner)
@@ -100,9 +96,7 @@ class Registry:
 
     def default_model(self, stereo: bool) -> str:
         defaults = [
-            (owner.package != "depthcli", s.name)
-            for s, owner in self.models
-            if s.default and s.stereo == stereo
+            (owner.package != "depthcli", s.name) for s, owner in self.models if s.default and s.stereo == stereo
         ]
         if not defaults:
             raise UsageError(f"No default {'stereo ' * stereo}model is installed. Name one with --model.")

@@ -34,9 +34,7 @@ class Spec:
         try:
             factory: Callable[..., Any] = pkgutil.resolve_name(self.factory)
         except Exception as error:
-            raise DepthcliError(
-                f"The plugin behind {self.name!r} is broken: {self.factory}: {error!r}"
-            ) from error
+            raise DepthcliError(f"The plugin behind {self.name!r} is broken: {self.factory}: {error!r}") from error
         return factory
 
 

@@ -23,9 +23,7 @@ def curves_svg(runs: Sequence[Rows], names: Sequence[str]) -> bytes:
     columns = min(3, len(names))
     lines = -(-len(names) // columns)
     figure = Figure(figsize=(4.2 * columns, 2.9 * lines))
-    figure.subplots_adjust(
-        left=0.06, right=0.99, top=1 - 0.1 / lines, bottom=0.17 / lines, hspace=0.45, wspace=0.22
-    )
+    figure.subplots_adjust(left=0.06, right=0.99, top=1 - 0.1 / lines, bottom=0.17 / lines, hspace=0.45, wspace=0.22)
     for place, name in enumerate(names, start=1):
         axes = figure.add_subplot(lines, columns, place, xlabel="step")
         axes.set_title(name, parse_math=False)

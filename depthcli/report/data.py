@@ -36,9 +36,7 @@ def _row(frame: Frame, batches: Batches, index: int) -> list[Tile]:
         stored.insert(1, ("right", right))
         augmented.insert(1, ("augmented right", _pixels(views.right)))
     elif truth.normals is not None:
-        stored.append(
-            ("normals from depth", colour_normals(estimate_normals(target, frame_camera(frame, target))))
-        )
+        stored.append(("normals from depth", colour_normals(estimate_normals(target, frame_camera(frame, target)))))
         if frame.normals:
             stored.append(("the dataset's normals", colour_normals(np.nan_to_num(frame.normals()))))
         augmented.append(("augmented normals", colour_normals(truth.normals[0].permute(1, 2, 0).numpy())))

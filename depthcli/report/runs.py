@@ -50,26 +50,18 @@ def _settings(folder: RunFolder) -> dict[str, Any]:
     check_version(settings.pop("format", None), folder.config)
     settings.pop("root", None)  # reports get passed around, and this names a home folder
     tables = {name: settings.pop(name) for name in list(settings) if isinstance(settings[name], dict)}
-    return settings | {
-        f"{name}.{key}": value for name, table in tables.items() for key, value in table.items()
-    }
+    return settings | {f"{name}.{key}": value for name, table in tables.items() for key, value in table.items()}
 
 
 def write_report(folders: Sequence[RunFolder], path: Path) -> None:
     settings = [_settings(folder) for folder in folders]
     runs = [folder.read_rows() for folder in folders]
     names = [escape(folder.path.resolve().name) for folder in folders]
-    labels = [
-        f'<span style="color:{COLOURS[i % len(COLOURS)]}">{name}</span>' for i, name in enumerate(names)
-    ]
+    labels = [f'<span style="color:{COLOURS[i % len(COLOURS)]}">{name}</span>' for i, name in enumerate(names)]
     logged = _keys(row for rows in runs for row in rows)
     charted = [name for name in logged if name.startswith("loss") or name in CHARTED_SCORES]
-    latest: list[dict[str, Any]] = [
-        next((row for row in reversed(rows) if row["split"] == "val"), {}) for rows in runs
-    ]
-    differing = [
-        name for name in _keys(settings) if any(s.get(name) != settings[0].get(name) for s in settings)
-    ]
+    latest: list[dict[str, Any]] = [next((row for row in reversed(rows) if row["split"] == "val"), {}) for rows in runs]
+    differing = [name for name in _keys(settings) if any(s.get(name) != settings[0].get(name) for s in settings)]
 
     parts = [f"<h1>{' · '.join(labels)}</h1>"]
     if charted:
@@ -81,10 +73,7 @@ def write_report(folders: Sequence[RunFolder], path: Path) -> None:
         if folder.samples.exists():
             parts += [f"<h2>Samples of {label}</h2>", _image(folder.samples.read_bytes(), "jpeg", "Samples")]
     if any(latest):
-        parts += [
-            "<h2>Latest validation</h2>",
-            _table(labels, latest, (n for n in _keys(latest) if n != "split")),
-        ]
+        parts += ["<h2>Latest validation</h2>", _table(labels, latest, (n for n in _keys(latest) if n != "split"))]
     parts += [
         "<h2>Settings that differ</h2>" if differing else "<h2>Settings</h2>",
         _table(labels, settings, differing or _keys(settings)),

@@ -23,18 +23,13 @@ def _as_text(name: str) -> str:
 
 def write_csv(path: Path, results: Sequence[Scores]) -> None:
     names = list(dict.fromkeys(name for scores in results for name in scores.metrics))
-    with (
-        replacing(path) as draft,
-        draft.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
-    ):
+    with replacing(path) as draft, draft.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
         writer = csv.writer(file)
         writer.writerow(["model", "frame", "scene", *names])
         for scores in results:
             for frame in scores.frames:
                 labels = map(_as_text, (scores.model, frame.name, frame.scene))
-                writer.writerow(
-                    [*labels, *(f"{frame.metrics[n]:.7g}" if n in frame.metrics else "" for n in names)]
-                )
+                writer.writerow([*labels, *(f"{frame.metrics[n]:.7g}" if n in frame.metrics else "" for n in names)])
 
 
 def write_worst(path: Path, source: Source, scores: Scores, dataset: Dataset) -> None:

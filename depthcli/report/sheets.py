@@ -19,9 +19,7 @@ Tile = tuple[str, Array]
 
 
 def contact_sheet(rows: list[list[Tile]]) -> Array:
-    heights = [
-        min(2 * TILE_WIDTH, max(1, TILE_WIDTH * row[0][1].shape[0] // row[0][1].shape[1])) for row in rows
-    ]
+    heights = [min(2 * TILE_WIDTH, max(1, TILE_WIDTH * row[0][1].shape[0] // row[0][1].shape[1])) for row in rows]
     size = max(map(len, rows)) * (TILE_WIDTH + GAP) - GAP, sum(heights) + LABEL_HEIGHT * len(rows)
     sheet = Image.new("RGB", size, "#15171c")
     font, top = ImageFont.load_default(13), 0
@@ -32,9 +30,7 @@ def contact_sheet(rows: list[list[Tile]]) -> Array:
             ImageDraw.Draw(sheet).text(
                 (left + 2, top + 3), label if len(label) < 46 else "..." + label[-43:], "#e6e8ec", font
             )
-            sheet.paste(
-                Image.fromarray(resize_image(pixels, (TILE_WIDTH, height))), (left, top + LABEL_HEIGHT)
-            )
+            sheet.paste(Image.fromarray(resize_image(pixels, (TILE_WIDTH, height))), (left, top + LABEL_HEIGHT))
         top += height + LABEL_HEIGHT
     return np.asarray(sheet)
 
@@ -53,10 +49,7 @@ def frame_camera(frame: Frame, values: Array) -> Camera:
 def _pixel_normals(depth: Array, camera: Camera) -> Array:
     """From one-pixel differences, so that ripples show."""
     inverse = 1 / depth
-    across, down = (
-        np.diff(inverse, axis=1, append=inverse[:, -1:]),
-        np.diff(inverse, axis=0, append=inverse[-1:]),
-    )
+    across, down = (np.diff(inverse, axis=1, append=inverse[:, -1:]), np.diff(inverse, axis=0, append=inverse[-1:]))
     normals = plane_normals(inverse, across, down, camera)
     return np.moveaxis(normals / np.linalg.norm(normals, axis=0), 0, -1)
 
@@ -66,9 +59,7 @@ def prediction_sheet(cases: list[tuple[Frame, Array, str]], kind: str) -> Array:
     rows = []
     for frame, pred, remark in cases:
         truth = frame.read_target()
-        pred = resize_image(pred, size_of(truth)) * (
-            truth.shape[1] / pred.shape[1] if kind == "disparity" else 1
-        )
+        pred = resize_image(pred, size_of(truth)) * (truth.shape[1] / pred.shape[1] if kind == "disparity" else 1)
         span = value_range(truth)
         row = [
             (frame.name, frame.read_image()),
@@ -76,17 +67,12 @@ def prediction_sheet(cases: list[tuple[Frame, Array, str]], kind: str) -> Array:
             (f"true {kind}, {span[0]:.3g} to {span[1]:.3g}", colour_map(truth, kind, span)),
         ]
         if kind == "disparity":
-            row.append(
-                ("error, 0 to 5 px", colour_map((np.abs(pred - truth) + 1e-6) * (truth > 0), kind, (0, 5)))
-            )
+            row.append(("error, 0 to 5 px", colour_map((np.abs(pred - truth) + 1e-6) * (truth > 0), kind, (0, 5))))
         else:
             camera = frame_camera(frame, truth)
             row.append(("predicted normals", colour_normals(_pixel_normals(np.maximum(pred, 1e-3), camera))))
             row.append(
-                (
-                    "true normals",
-                    colour_normals(frame.normals() if frame.normals else estimate_normals(truth, camera)),
-                )
+                ("true normals", colour_normals(frame.normals() if frame.normals else estimate_normals(truth, camera)))
             )
         rows.append(row)
     return contact_sheet(rows)

@@ -21,17 +21,9 @@ RUN_OPTIONS = (
     Option("root", None, "The dataset's folder. [default: $DEPTHCLI_DATA/NAME, then ./data/NAME]", str),
     Option("recipe", "default", "The named set of defaults to start from."),
     Option("init", None, "Start from this model's weights, at a fifth of the usual --lr.", str),
-    Option(
-        "seed",
-        0,
-        "Seeds the weights, the order of frames and the augmentation.",
-        minimum=0,
-        maximum=2**32 - 1,
-    ),
+    Option("seed", 0, "Seeds the weights, the order of frames and the augmentation.", minimum=0, maximum=2**32 - 1),
     Option("save_every", 0, "Also save after this many steps, not only after each epoch.", minimum=0),
-    Option(
-        "precision", "auto", "auto is bfloat16 where it is faster.", choices=("auto", "float32", "bfloat16")
-    ),
+    Option("precision", "auto", "auto is bfloat16 where it is faster.", choices=("auto", "float32", "bfloat16")),
 )
 
 
@@ -106,9 +98,7 @@ def make_config(settings: Mapping[str, Any]) -> RunConfig:
     if (name := str(settings.get("recipe", "default"))) not in recipes:
         raise unknown_name(f"{spec.name} recipe", name, recipes)
     defaults = {option.name: getattr(recipes[name], option.name) for option in RECIPE_OPTIONS}
-    merged = overlay(
-        defaults | {"model_options": recipes[name].options}, settings, {"model_options": argument}
-    )
+    merged = overlay(defaults | {"model_options": recipes[name].options}, settings, {"model_options": argument})
     model_options, data_options = (merged.pop(table) for table in TABLES)
     del merged["model"]
 
@@ -118,9 +108,7 @@ def make_config(settings: Mapping[str, Any]) -> RunConfig:
         raise UsageError("Name the dataset with --data.")
     if not (recipe.epochs or recipe.steps):
         raise UsageError("Give a positive number of epochs or steps.")
-    checked = resolve(
-        registry().datasets[values["data"]].options, data_options, f"option of {values['data']}"
-    )
+    checked = resolve(registry().datasets[values["data"]].options, data_options, f"option of {values['data']}")
     values["root"] = values["root"] and str(Path(values["root"]).expanduser().resolve())
     return RunConfig(
         spec.name,

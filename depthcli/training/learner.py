@@ -14,12 +14,7 @@ from depthcli.ops.devices import Compute
 from depthcli.ops.functional import depth_normal_loss
 from depthcli.plugin.network import Network, Truth, Views, resize_maps
 from depthcli.plugin.recipe import Recipe
-from depthcli.training.optimisers import (
-    load_optimiser_tensors,
-    make_optimisers,
-    optimiser_tensors,
-    rate_share,
-)
+from depthcli.training.optimisers import load_optimiser_tensors, make_optimisers, optimiser_tensors, rate_share
 from depthcli.training.team import Team
 
 FAMILIAR_PICTURES = 1024
@@ -53,23 +48,17 @@ def share_of(terms: dict[str, Tensor], shares: Tensor) -> dict[str, Tensor]:
 
 
 def total_of(terms: dict[str, Tensor], normal_weight: float) -> Tensor:
-    return torch.stack(
-        [term * normal_weight if name == "normal" else term for name, term in terms.items()]
-    ).sum()
+    return torch.stack([term * normal_weight if name == "normal" else term for name, term in terms.items()]).sum()
 
 
 class Learner:
-    def __init__(
-        self, network: Network, recipe: Recipe, compute: Compute, team: Team, seed: int, total: int
-    ) -> None:
+    def __init__(self, network: Network, recipe: Recipe, compute: Compute, team: Team, seed: int, total: int) -> None:
         self.network, self.recipe, self.team, self.seed, self.total = network, recipe, team, seed, total
         self.objective = Objective(network.place(compute.device, compute.dtype), recipe, compute)
         self.optimisers = make_optimisers(network, recipe, compute.dtype)
         if not self.optimisers:
             raise UsageError("This network has no weights to train.")
-        self.shared = (
-            DistributedDataParallel(self.objective, find_unused_parameters=True) if team.size > 1 else None
-        )
+        self.shared = DistributedDataParallel(self.objective, find_unused_parameters=True) if team.size > 1 else None
         self.descriptors: Tensor | None = None
         self.step = 0
 
@@ -77,9 +66,7 @@ class Learner:
         """One update from this device's parts of a batch. Returns its share of each term, unsynchronised."""
         progress = self.step / self.total
         # Reseeding each step leaves no random state to save.
-        torch.manual_seed(
-            int(np.random.SeedSequence([self.seed, 2, self.step, self.team.rank]).generate_state(1)[0])
-        )
+        torch.manual_seed(int(np.random.SeedSequence([self.seed, 2, self.step, self.team.rank]).generate_state(1)[0]))
         self.network.train().begin_step(progress)
         ramp = min(1, progress / self.recipe.normal_warmup) if self.recipe.normal_warmup else 1
         shares = None
@@ -119,11 +106,7 @@ class Learner:
     @property
     def familiar(self) -> Tensor | None:
         """The latest descriptor of each training picture, or of a sample of them, as model files keep it."""
-        return (
-            None
-            if self.descriptors is None
-            else self.descriptors[self.descriptors.any(dim=1)].half().float().cpu()
-        )
+        return None if self.descriptors is None else self.descriptors[self.descriptors.any(dim=1)].half().float().cpu()
 
     def state(self) -> dict[str, Tensor]:
         groups = {
@@ -131,15 +114,11 @@ class Learner:
             "optimisers": optimiser_tensors(self.optimisers),
             "descriptors": {} if self.descriptors is None else {"all": self.descriptors},
         }
-        return {
-            f"{group}/{name}": value for group, tensors in groups.items() for name, value in tensors.items()
-        }
+        return {f"{group}/{name}": value for group, tensors in groups.items() for name, value in tensors.items()}
 
     def restore(self, state: dict[str, Tensor], step: int, source: object) -> None:
         def group(name: str) -> dict[str, Tensor]:
-            return {
-                key.partition("/")[2]: value for key, value in state.items() if key.startswith(f"{name}/")
-            }
+            return {key.partition("/")[2]: value for key, value in state.items() if key.startswith(f"{name}/")}
 
         self.network.load_own_weights(group("weights"), source)
         load_optimiser_tensors(self.optimisers, group("optimisers"))

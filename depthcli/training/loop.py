@@ -31,6 +31,7 @@ from depthcli.training.team import Team
 from depthcli.training.validation import Validation, loss_row
 
 log = logging.getLogger("depthcli")
+HEADLINES = ("loss", "abs_rel", "delta1", "epe", "bad2")
 STEPS_PER_ROW = 10
 """Losses stay on the device for this many steps, so that steps do not wait for it."""
 
@@ -49,9 +50,7 @@ def stop_requests() -> Iterator[threading.Event]:
 
 
 class Training:
-    def __init__(
-        self, config: RunConfig, network: Network, dataset: Dataset, team: Team, progress: Progress
-    ) -> None:
+    def __init__(self, config: RunConfig, network: Network, dataset: Dataset, team: Team, progress: Progress) -> None:
         self.config, self.team, self.progress = config, team, progress
         recipe = config.recipe
         if recipe.batch_size < team.size * recipe.accumulate:
@@ -101,47 +100,42 @@ class Training:
         self.pending = {name: term + self.pending.get(name, 0) for name, term in terms.items()}
         self.pending_steps += 1
 
+    def _due(self, step: int) -> tuple[bool, bool]:
+        """Whether to validate, and whether to save, after this step."""
+        epoch = self.batches.steps_per_epoch
+        # Tiny datasets pause only every few epochs, or they would spend their time saving.
+        period = epoch * math.ceil(STEPS_PER_ROW / epoch)
+        validates = step == self.total or step % (period * self.config.recipe.validate_every) == 0
+        return validates, validates or any(step % every == 0 for every in (period, self.config.save_every) if every)
+
     def _between_steps(self, journal: Journal | None, stop_requested: bool) -> bool:
-        step, config = self.learner.step, self.config
-        epoch, into_epoch = divmod(step, self.batches.steps_per_epoch)
-        last = step == self.total
-        # Tiny datasets would otherwise spend their time saving and validating.
-        epochs_per_pause = math.ceil(STEPS_PER_ROW / self.batches.steps_per_epoch)
-        ends_epoch = not into_epoch and epoch % epochs_per_pause == 0
-        validates = last or (ends_epoch and epoch // epochs_per_pause % config.recipe.validate_every == 0)
-        saves = last or ends_epoch or (config.save_every > 0 and step % config.save_every == 0)
+        """Returns whether to stop."""
+        step = self.learner.step
+        validates, saves = self._due(step)
         # A team can agree to stop only at the steps where all of it meets anyway.
         if not (saves or step % STEPS_PER_ROW == 0 or (stop_requested and self.team.size == 1)):
             return False
         stopping = any(self.team.gather(stop_requested))
 
-        row = self._take_row()
-        self.note = f"epoch {math.ceil(step / self.batches.steps_per_epoch)}, loss {row['loss']:.4f}"
-        if journal:
-            journal.record(step, "train", row)
+        rows = {"train": self._take_row()}
+        self.note = f"epoch {math.ceil(step / self.batches.steps_per_epoch)}, loss {rows['train']['loss']:.4f}"
         if validates and self.validation:
-            scores = self.validation.run(self._predictor())
-            shown = ", ".join(
-                f"{n} {scores[n]:.4f}" for n in ("loss", "abs_rel", "delta1", "epe", "bad2") if n in scores
-            )
-            log.info("Step %d, val: %s", step, shown)
-            if journal:
-                journal.record(step, "val", scores)
-        if journal and validates:
-            journal.report(
-                self._predictor(), self.validation.frames if self.validation else self.store.frames
-            )
-        if journal and (saves or stopping):
-            journal.save(self.learner, self._card(), {"frames": len(self.store)})
+            rows["val"] = scores = self.validation.run(self._predictor())
+            log.info("Step %d, val: %s", step, ", ".join(f"{n} {scores[n]:.4f}" for n in HEADLINES if n in scores))
+        if journal:
+            for split, row in rows.items():
+                journal.record(step, split, row)
+            if validates:
+                journal.report(self._predictor(), (self.validation or self.store).frames)
+            if saves or stopping:
+                journal.save(self.learner, self._card(), {"frames": len(self.store)})
         return stopping
 
     def _take_row(self) -> dict[str, float]:
         sums = self.team.add(torch.stack(list(self.pending.values())))
         row = loss_row(dict(zip(self.pending, (sums / self.pending_steps).cpu(), strict=True)), self.learner)
         self.pending, self.pending_steps = {}, 0
-        weights = [
-            weight.detach().sum() for weight in self.learner.network.parameters() if weight.requires_grad
-        ]
+        weights = [weight.detach().sum() for weight in self.learner.network.parameters() if weight.requires_grad]
         if not (math.isfinite(row["loss"]) and torch.stack(weights).isfinite().all()):
             raise DepthcliError(
                 f"The loss or the weights stopped being finite by step {self.learner.step}. "
@@ -151,9 +145,7 @@ class Training:
 
     def _restore(self, folder: RunFolder) -> int:
         """Returns how much of the metrics file belongs to the state. Only the leader needs the folder."""
-        saved = self.team.from_leader(
-            read_tensors(folder.state) if self.team.leads and folder.state.exists() else None
-        )
+        saved = self.team.from_leader(read_tensors(folder.state) if self.team.leads and folder.state.exists() else None)
         if saved is None:
             return 0
         state, header = saved
@@ -174,9 +166,7 @@ class Training:
         config = self.config
         card = trained_card(config.spec, self.learner.network, config.model_options, config.recipe.size)
         return replace(
-            card,
-            fov=self.fov,
-            training={"data": config.data, "frames": len(self.store), "steps": self.learner.step},
+            card, fov=self.fov, training={"data": config.data, "frames": len(self.store), "steps": self.learner.step}
         )
 
     def _predictor(self) -> Predictor:

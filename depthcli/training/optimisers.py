@@ -38,9 +38,7 @@ class Muon(Optimizer):
                 updates = self._orthogonalise(torch.stack([self._momentum(weight) for weight in weights]))
                 size = group["lr"] * ADAM_STEP_SIZE * max(updates.shape[1:]) ** 0.5
                 for weight, update in zip(weights, updates, strict=True):
-                    weight.mul_(1 - group["lr"] * group["weight_decay"]).sub_(
-                        update.reshape(weight.shape), alpha=size
-                    )
+                    weight.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update.reshape(weight.shape), alpha=size)
 
     def _momentum(self, weight: Tensor) -> Tensor:
         assert weight.grad is not None
@@ -108,7 +106,5 @@ def load_optimiser_tensors(optimisers: list[Optimizer], tensors: dict[str, Tenso
             if int(owner) == which:
                 weight = weights[int(index)]
                 # Fused optimisers walk raw memory, so the state must be laid out like its weight.
-                states[int(index)][name] = (
-                    torch.empty_like(weight).copy_(value) if value.ndim else value.clone()
-                )
+                states[int(index)][name] = torch.empty_like(weight).copy_(value) if value.ndim else value.clone()
         optimiser.load_state_dict(optimiser.state_dict() | {"state": states})

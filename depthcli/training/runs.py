@@ -68,11 +68,11 @@ def train(
         if team.leads:
             with replacing(folder.config) as draft:
                 draft.write_text(run_config.to_toml(), encoding="utf-8")
+        precision = str(training.compute.dtype).removeprefix("torch.")
         log.info(
             "Training %s on %d frames for %d steps, on %s in %s, into %s",
-            *(run_config.model, len(training.store), training.total, team.device),
-            *(str(training.compute.dtype).removeprefix("torch."), folder.path),
-        )
+            run_config.model, len(training.store), training.total, team.device, precision, folder.path,
+        )  # fmt: skip
         return Run(folder.path, training.run(folder))
 
 
@@ -94,10 +94,7 @@ def plan_run(given: Mapping[str, Any], out: str | Path | None, resume: bool) -> 
         return config, folder
     config = make_config(given)
     if config.init:  # its weights fit only the options that it was built with
-        options = (
-            _initial(config.init, config.model).card.options
-            | recipes_of(config.spec)[config.recipe_name].options
-        )
+        options = _initial(config.init, config.model).card.options | recipes_of(config.spec)[config.recipe_name].options
         config = make_config(overlay({"model_options": options, "lr": config.recipe.lr / GENTLER}, given))
     return config, folder
 
@@ -110,14 +107,6 @@ def _initial(name: str, model: str) -> StoredModel:
 
 
 def _check_unused(folder: RunFolder, resume: bool) -> None:
-    if folder.is_blank() or (
-        resume and folder.config.exists() and (folder.state.exists() or not _has_result(folder))
-    ):
-        return
-    advice = "Choose another --out" + (", or add --resume to go on with it" if folder.state.exists() else "")
-    raise DepthcliError(f"{folder.path} is not empty, and nothing in it will be overwritten. {advice}.")
-
-
-def _has_result(folder: RunFolder) -> bool:
-    """A model with no state is a finished run that was tidied, unless its first save was cut short."""
-    return folder.model.exists() and not folder.saving_first.exists()
+    if not folder.is_blank() and not (resume and folder.is_resumable()):
+        advice = "Choose another --out" + ", or add --resume to go on with it" * folder.is_resumable()
+        raise DepthcliError(f"{folder.path} is not empty, and nothing in it will be overwritten. {advice}.")

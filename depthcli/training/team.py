@@ -59,10 +59,7 @@ def join_team(device_name: str | None) -> Iterator[Team]:
     elif device.type != "cpu":
         raise UsageError(f"Several {device.type} devices cannot share a run. Use --device cpu or one device.")
     team = Team(device, int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
-    backend, meeting = (
-        "nccl" if device.type == "cuda" else "gloo",
-        os.environ.get("DEPTHCLI_MEETING", "env://"),
-    )
+    backend, meeting = ("nccl" if device.type == "cuda" else "gloo", os.environ.get("DEPTHCLI_MEETING", "env://"))
     distributed.init_process_group(backend, meeting, rank=team.rank, world_size=team.size)
     try:
         yield team

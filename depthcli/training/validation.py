@@ -30,9 +30,7 @@ class Validation:
     def run(self, predictor: Predictor) -> dict[str, float]:
         self.learner.network.eval()
         team = self.learner.team
-        scores = score_frames(
-            ModelSource(predictor), self.dataset, "val", team.share(self.frames), None, self.progress
-        )
+        scores = score_frames(ModelSource(predictor), self.dataset, "val", team.share(self.frames), None, self.progress)
         scores, *others = team.gather(scores)
         scores.absorb(others)
         return self._loss() | (scores.metrics if scores.count else {}) | {"count": scores.count}
@@ -50,9 +48,7 @@ class Validation:
         parts = [part for theirs in team.gather(parts) for part in theirs]
         everything = torch.stack([counts for _, counts in parts]).sum(0).clamp(min=1)
         shared = [share_of(terms, counts / everything) for terms, counts in parts]
-        return loss_row(
-            {name: torch.stack([terms[name] for terms in shared]).sum() for name in shared[0]}, learner
-        )
+        return loss_row({name: torch.stack([terms[name] for terms in shared]).sum() for name in shared[0]}, learner)
 
 
 def loss_row(terms: dict[str, Tensor], learner: Learner) -> dict[str, float]:

@@ -5,9 +5,7 @@ from collections.abc import Callable
 from depthcli import DatasetSpec, Option, hookimpl
 
 STRIDE = Option("stride", 1, "Use every Nth frame of a recording.", minimum=1)
-TASK = Option(
-    "task", None, "Which half of the data. [default: what the model needs]", str, ("depth", "stereo")
-)
+TASK = Option("task", None, "Which half of the data. [default: what the model needs]", str, ("depth", "stereo"))
 PASS = Option("rendering", "final", "The rendering pass.", choices=("final", "clean"))
 
 

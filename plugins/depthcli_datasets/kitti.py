@@ -30,9 +30,7 @@ def _is_known(path: Path) -> Array:
 def _stereo(root: Path, folders: dict[Path, list[str]], problems: list[str]) -> list[Frame]:
     def gather(part: str, pattern: str = r"(\d+)_10\.png") -> Files:
         chosen = (folder for folder in folders if folder.name == part and folder.parent.name != "testing")
-        return {
-            key: path for folder in chosen for key, path in keyed(folder, pattern, folders[folder]).items()
-        }
+        return {key: path for folder in chosen for key, path in keyed(folder, pattern, folders[folder]).items()}
 
     unoccluded, calibrations = gather("disp_noc_0"), gather("calib_cam_to_cam", r"(\d+)\.txt")
     frames = []
@@ -42,9 +40,7 @@ def _stereo(root: Path, folders: dict[Path, list[str]], problems: list[str]) -> 
         key = left.stem.removesuffix("_10")
         camera = read_calibration(calibrations[key]) if key in calibrations else None
         visible = partial(_is_known, unoccluded[key]) if key in unoccluded else None
-        frames.append(
-            Frame(name_below(root, left), key, left, disparity, SCALE, camera, right=right, visible=visible)
-        )
+        frames.append(Frame(name_below(root, left), key, left, disparity, SCALE, camera, right=right, visible=visible))
     return frames
 
 
@@ -68,9 +64,7 @@ def _depth(root: Path, folders: dict[Path, list[str]], problems: list[str]) -> l
     calibration_in = cache(read_calibration)
     frames = []
     # Each drive's first and last five pictures have no depth, so pictures without it are no problem.
-    for image, depth in paired(
-        problems, picture={k: v for k, v in images.items() if k in depths}, depth=depths
-    ):
+    for image, depth in paired(problems, picture={k: v for k, v in images.items() if k in depths}, depth=depths):
         drive = image.parts[-4]
         if drive in test_drives:
             if f"{drive}/{int(image.stem)}" not in listed:

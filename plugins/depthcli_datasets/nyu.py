@@ -7,18 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from depthcli import (
-    Array,
-    Camera,
-    Dataset,
-    DepthcliError,
-    Frame,
-    Protocol,
-    check_size,
-    reading,
-    require,
-    walk,
-)
+from depthcli import Array, Camera, Dataset, DepthcliError, Frame, Protocol, check_size, reading, require, walk
 from depthcli_datasets.pairing import find_files, keyed, name_below, paired
 
 CAMERA = Camera(518.857901, 519.469611, 325.582449, 253.736166, 640, 480)
@@ -64,9 +53,7 @@ def _in_blocks(frames: list[Frame]) -> list[Frame]:
     if len(frames) < BLOCK * BLOCKS_PER_VAL:
         return [replace(frame, scene="labelled") for frame in frames]
     return [
-        replace(
-            frame, scene=f"block-{at // BLOCK}", split="val" if at // BLOCK % BLOCKS_PER_VAL == 3 else "train"
-        )
+        replace(frame, scene=f"block-{at // BLOCK}", split="val" if at // BLOCK % BLOCKS_PER_VAL == 3 else "train")
         for at, frame in enumerate(frames)
     ]
 
@@ -85,9 +72,7 @@ def _labelled(root: Path, filled: bool) -> list[Frame]:
 
     path, splits = files[0], find_files(root if root.is_dir() else root.parent, r"splits\.mat")
     if not splits:
-        raise DepthcliError(
-            f"{path}: the official split is missing. Put splits.mat, from the same site, beside it."
-        )
+        raise DepthcliError(f"{path}: the official split is missing. Put splits.mat, from the same site, beside it.")
     with reading(splits[0], "NYU's splits"):
         test = set((loadmat(splits[0])["testNdxs"].ravel().astype(int) - 1).tolist())
     with reading(path, "NYU's labelled set"), require("h5py", "hdf5").File(path) as file:

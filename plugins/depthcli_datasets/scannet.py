@@ -51,9 +51,7 @@ def open_scannet(root: Path, stride: int | None) -> Dataset:
         frames += tiny_frames(root, folder, names, problems)
         recordings = keyed(folder, r"(.+)\.sens", names)
         for name, path in recordings.items():
-            scans[name if room_of(name) != name else name_below(root, path)] = _recorded(
-                root, Recording(path)
-            )
+            scans[name if room_of(name) != name else name_below(root, path)] = _recorded(root, Recording(path))
         if not recordings and (scan := _exported(root, folder, folders, names, problems)):
             scans.setdefault(folder.name if room_of(folder.name) != folder.name else str(folder), scan)
             folders.clear()
@@ -63,9 +61,7 @@ def open_scannet(root: Path, stride: int | None) -> Dataset:
     splits = _official_splits(lists)
     for scan in scans.values():
         chosen = scan.frames(stride or max(1, scan.count // FRAMES_PER_SCAN))
-        frames += [
-            replace(frame, split=splits[frame.scene]) if frame.scene in splits else frame for frame in chosen
-        ]
+        frames += [replace(frame, split=splits[frame.scene]) if frame.scene in splits else frame for frame in chosen]
     return Dataset(frames, PROTOCOL, problems, frames_before_stride=total)
 
 
@@ -103,14 +99,9 @@ def _recorded(root: Path, recording: Recording) -> Scan:
     return Scan(recording.count, frames)
 
 
-def _exported(
-    root: Path, folder: Path, folders: list[str], names: list[str], problems: list[str]
-) -> Scan | None:
+def _exported(root: Path, folder: Path, folders: list[str], names: list[str], problems: list[str]) -> Scan | None:
     if "color" in folders:  # the Python exporter, and the 25k archive
-        images, depths = (
-            keyed(folder / "color", r"(\d+)\.(?:jpe?g|png)"),
-            keyed(folder / "depth", r"(\d+)\.png"),
-        )
+        images, depths = (keyed(folder / "color", r"(\d+)\.(?:jpe?g|png)"), keyed(folder / "depth", r"(\d+)\.png"))
         choices = [
             "intrinsic/intrinsic_depth.txt",
             "intrinsics_depth.txt",

@@ -11,20 +11,14 @@ SIZE = (960, 540)
 
 
 def open_sceneflow(root: Path, rendering: str) -> Dataset:
-    tops = {
-        f"frames_{rendering}pass": "picture",
-        f"frames_{rendering}pass_webp": "picture",
-        "disparity": "disparity",
-    }
+    tops = {f"frames_{rendering}pass": "picture", f"frames_{rendering}pass_webp": "picture", "disparity": "disparity"}
     found: dict[tuple[str, str], Files] = defaultdict(dict)
     for folder, _, names in walk(root):
         top = next((at for at in reversed(range(len(folder.parts))) if folder.parts[at] in tops), None)
         if top is not None and folder.name in ("left", "right"):
             scene = "/".join(folder.parts[top + 1 : -1])
             files = keyed(folder, r"(\d+)\.(?:png|webp|pfm)", names)
-            found[tops[folder.parts[top]], folder.name] |= {
-                f"{scene}/{key}": path for key, path in files.items()
-            }
+            found[tops[folder.parts[top]], folder.name] |= {f"{scene}/{key}": path for key, path in files.items()}
 
     scenes = {path: key.rpartition("/")[0] for key, path in found["picture", "left"].items()}
     problems: list[str] = []

@@ -35,9 +35,7 @@ class Recording:
         self.camera = Camera(k[0], k[5], k[2], k[6], sides[2], sides[3])
         with reading(path, "a .sens recording"):
             if not 1 <= min(sides) <= max(sides) <= LONGEST_SIDE or not 0 < self.units_per_metre < np.inf:
-                raise ValueError(
-                    f"the header's sizes {sides} or depth shift {self.units_per_metre:g} are impossible"
-                )
+                raise ValueError(f"the header's sizes {sides} or depth shift {self.units_per_metre:g} are impossible")
             if self.colour_coding not in (0, 1, 2) or self.depth_coding not in (RAW, ZLIB):
                 raise ValueError("the header names a compression other than raw, PNG, JPEG and zlib")
             if not (np.isfinite(self.camera.values).all() and min(k[0], k[5]) > 0):
@@ -50,9 +48,7 @@ class Recording:
 
     def _require(self, end: int, place: str) -> None:
         if end > self.length:
-            raise DepthcliError(
-                f"{self.path}: the file is cut short in {place}. Download it again, or move it away."
-            )
+            raise DepthcliError(f"{self.path}: the file is cut short in {place}. Download it again, or move it away.")
 
     def index(self, stride: int) -> list[tuple[int, int, int, int]]:
         """Number, offset, colour bytes and depth bytes of every `stride`th frame. Nothing is decoded."""

@@ -30,17 +30,12 @@ def open_seven_scenes(root: Path, stride: int) -> Dataset:
     total = 0
     for folder, _, names in walk(root):
         images = keyed(folder, r"(frame-\d+)\.color\.(?:png|jpg)", names)
-        if not (
-            pairs := list(
-                paired(problems, colour=images, depth=keyed(folder, r"(frame-\d+)\.depth\.png", names))
-            )
-        ):
+        if not (pairs := list(paired(problems, colour=images, depth=keyed(folder, r"(frame-\d+)\.depth\.png", names)))):
             continue
         total += len(pairs)
         scene = folder.parent if folder.name.startswith("seq-") else folder
         calibration = next(
-            (p for p in (folder / "camera-intrinsics.txt", scene / "camera-intrinsics.txt") if p.exists()),
-            None,
+            (p for p in (folder / "camera-intrinsics.txt", scene / "camera-intrinsics.txt") if p.exists()), None
         )
         camera = read_calibration(calibration) if calibration else CAMERA
         split = "test" if _is_test(folder) else None

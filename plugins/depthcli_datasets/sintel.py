@@ -7,18 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from depthcli import (
-    Array,
-    Camera,
-    Dataset,
-    Frame,
-    Protocol,
-    read_image,
-    read_pixels,
-    read_size,
-    reading,
-    walk,
-)
+from depthcli import Array, Camera, Dataset, Frame, Protocol, read_image, read_pixels, read_size, reading, walk
 from depthcli_datasets.pairing import Files, keyed, name_below, paired
 
 TAG = b"PIEH"
@@ -53,21 +42,12 @@ def _place(image: Path) -> str:
 
 def _depth(root: Path, parts: dict[str, Files], rendering: str, problems: list[str]) -> list[Frame]:
     frames = []
-    for image, depth in paired(
-        problems, picture=parts[rendering] or parts[f"{rendering}_left"], depth=parts["depth"]
-    ):
+    for image, depth in paired(problems, picture=parts[rendering] or parts[f"{rendering}_left"], depth=parts["depth"]):
         file = parts["camdata_left"].get(_key(image))
         camera = partial(_camera_of, file, image) if file else None
         files = (depth, file) if file else (depth,)
         frames.append(
-            Frame(
-                name_below(root, image),
-                _place(image),
-                image,
-                partial(read_dpt, depth),
-                camera=camera,
-                files=files,
-            )
+            Frame(name_below(root, image), _place(image), image, partial(read_dpt, depth), camera=camera, files=files)
         )
     return frames
 
@@ -105,9 +85,7 @@ def read_dpt(path: Path) -> Array:
             raise ValueError("it has no PIEH header")
         width, height = struct.unpack("<2i", header[4:])
         if min(width, height) < 1 or path.stat().st_size != 12 + 4 * width * height:
-            raise ValueError(
-                f"its length is not that of the {width}×{height} values that its header promises"
-            )
+            raise ValueError(f"its length is not that of the {width}×{height} values that its header promises")
         depth = np.fromfile(file, "<f4").reshape(height, width)
     return np.where(depth < SKY, depth, 0)
 

@@ -29,14 +29,11 @@ def open_tum(root: Path, stride: int) -> Dataset:
             total += len(pairs)
             sensor = re.search(r"(?:freiburg|fr)([123])", folder.name)
             if not sensor:
-                problems.append(
-                    f"{folder}: its name has no freiburg1, 2 or 3, so a Kinect's usual camera is taken"
-                )
+                problems.append(f"{folder}: its name has no freiburg1, 2 or 3, so a Kinect's usual camera is taken")
             camera = CAMERAS[sensor[1]] if sensor else KINECT
             scene = re.sub(r"\d*(_validation)?$", "", folder.name, count=1)  # desk and desk2 are one desk
             frames += [
-                Frame(name_below(root, image), scene, image, depth, SCALE, camera)
-                for image, depth in pairs[::stride]
+                Frame(name_below(root, image), scene, image, depth, SCALE, camera) for image, depth in pairs[::stride]
             ]
     return Dataset(frames, Protocol("whole frame", farthest=10), problems, frames_before_stride=total)
 
@@ -49,14 +46,10 @@ def _stream(listing: Path, problems: list[str]) -> Stream:
             try:
                 entry = float(fields[0]), listing.parent / fields[1]
             except (ValueError, IndexError):
-                raise DepthcliError(
-                    f"{listing}, line {number}: expected a time and a file, not {line!r}"
-                ) from None
+                raise DepthcliError(f"{listing}, line {number}: expected a time and a file, not {line!r}") from None
             (stream if entry[1].exists() else absent).append(entry)
     if absent:
-        problems.append(
-            f"{listing}: {len(absent)} of the files that it lists are absent, such as {absent[0][1].name}"
-        )
+        problems.append(f"{listing}: {len(absent)} of the files that it lists are absent, such as {absent[0][1].name}")
     return sorted(stream)
 
 

@@ -15,9 +15,7 @@ VISIBLE = 255
 def open_middlebury(root: Path) -> Dataset:
     # MotorcycleE, PianoL and Piano-imperfect are other takes of one scene.
     return _open(
-        root,
-        r"[ELP]?(-(im)?perfect)?$",
-        Protocol("at the pictures' own size; the standard figure is bad2_noc"),
+        root, r"[ELP]?(-(im)?perfect)?$", Protocol("at the pictures' own size; the standard figure is bad2_noc")
     )
 
 

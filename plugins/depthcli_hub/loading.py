@@ -51,10 +51,7 @@ def to_blueprint(model: Any, settings: dict[str, Any]) -> str:
 
 def from_blueprint(blueprint: str) -> tuple[Any, dict[str, Any]]:
     transformers = _transformers()
-    with (
-        reading("The model file's blueprint", "a transformers configuration"),
-        tempfile.TemporaryDirectory() as folder,
-    ):
+    with reading("The model file's blueprint", "a transformers configuration"), tempfile.TemporaryDirectory() as folder:
         parts = json.loads(blueprint)
         Path(folder, "config.json").write_text(json.dumps(parts["model"]))
         config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)

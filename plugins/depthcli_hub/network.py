@@ -37,11 +37,7 @@ class HubNetwork(Network):
     def forward(self, views: Views) -> Tensor:
         outputs = self.model(pixel_values=self.processing.before(views.image))
         values = self.processing.after(outputs, (views.image.shape[2], views.image.shape[3])).float()
-        return (
-            values
-            if self.calibration is None
-            else self._in_metres(values, self.calibration, views.zoom[:, 0])
-        )
+        return values if self.calibration is None else self._in_metres(values, self.calibration, views.zoom[:, 0])
 
     def _in_metres(self, values: Tensor, calibration: Tensor, zoom: Tensor) -> Tensor:
         if self.unit.isnan():  # models' units differ by orders of magnitude, so the first batch sets it
@@ -53,11 +49,7 @@ class HubNetwork(Network):
         if self.own_kind == "relative":
             values = values * USUAL_DEPTH
         # Depth Pro works out the focal length for itself.
-        return (
-            values
-            if self.own_kind == "depth" and self.model.config.model_type == "depth_pro"
-            else values * zoom
-        )
+        return values if self.own_kind == "depth" and self.model.config.model_type == "depth_pro" else values * zoom
 
     def rate_groups(self) -> Iterable[tuple[Iterable[nn.Parameter], float]]:
         return [(self.model.parameters(), 1), (self.parameters(recurse=False), CALIBRATION_RATE)]

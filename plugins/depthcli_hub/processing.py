@@ -34,9 +34,7 @@ class Processing:
 
     def after(self, outputs: Any, shape: Shape) -> Tensor:
         """(B, H, W)."""
-        results = self.processor.post_process_depth_estimation(
-            outputs, [shape] * len(outputs.predicted_depth)
-        )
+        results = self.processor.post_process_depth_estimation(outputs, [shape] * len(outputs.predicted_depth))
         return torch.stack([result["predicted_depth"].reshape(shape) for result in results])
 
 

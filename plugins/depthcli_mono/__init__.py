@@ -19,12 +19,7 @@ DINO = ModelSpec(
     "DINOv2 under a light decoder: metric depth for rooms, following the focal length.",
     "depthcli_mono.dino.network:Dino",
     options=(
-        Option(
-            "encoder",
-            "facebook/dinov2-small",
-            "A DINOv2 or ResNet on the hub, or its folder.",
-            at_prediction=True,
-        ),
+        Option("encoder", "facebook/dinov2-small", "A DINOv2 or ResNet on the hub, or its folder.", at_prediction=True),
         Option("adapted_layers", 0, "How many of DINOv2's last layers get low-rank adapters.", minimum=0),
         Option("tune", False, "Train the adapters too, which is several times slower."),
     ),
@@ -50,17 +45,11 @@ EIGEN = ModelSpec(
     "depthcli_mono.eigen:Eigen",
     options=(
         Option(
-            "stages",
-            "joint",
-            "Train both stacks at once, or as the paper does.",
-            choices=("joint", "coarse-then-fine"),
+            "stages", "joint", "Train both stacks at once, or as the paper does.", choices=("joint", "coarse-then-fine")
         ),
         Option("loss", "absolute", "The depth term.", choices=("absolute", "scale-invariant")),
         Option(
-            "rates",
-            "default",
-            "Each layer's learning rate: depthcli's, or the paper's.",
-            choices=("default", "paper"),
+            "rates", "default", "Each layer's learning rate: depthcli's, or the paper's.", choices=("default", "paper")
         ),
     ),
     recipe=EIGEN_JOINT,

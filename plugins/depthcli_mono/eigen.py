@@ -44,9 +44,7 @@ class Eigen(Network):
             nn.Linear(DENSE_INPUTS, 4096), nn.ReLU(), nn.Dropout(0.5), nn.Linear(4096, 55 * 74)
         )
         self.fine1 = nn.Sequential(nn.Conv2d(3, 63, 9, stride=2, padding=1), nn.MaxPool2d(3, 2), nn.ReLU())
-        self.fine3 = nn.Sequential(
-            nn.Conv2d(64, 64, 5, padding=2, padding_mode="replicate"), nn.ReLU(inplace=True)
-        )
+        self.fine3 = nn.Sequential(nn.Conv2d(64, 64, 5, padding=2, padding_mode="replicate"), nn.ReLU(inplace=True))
         self.fine4 = nn.Conv2d(64, 1, 5, padding=2, padding_mode="replicate")
         self.coarse_only: Tensor
         self.register_buffer("coarse_only", torch.tensor(False))
@@ -78,19 +76,13 @@ class Eigen(Network):
             part.train(self.trains_coarse)
 
     def forward(self, views: Views) -> Tensor:
-        image = (
-            views.image
-            if views.image.shape[-2:] == INPUT
-            else interpolate(views.image, INPUT, mode="bilinear")
-        )
+        image = views.image if views.image.shape[-2:] == INPUT else interpolate(views.image, INPUT, mode="bilinear")
         image = (image - image.mean((1, 2, 3), keepdim=True)) / (image.std((1, 2, 3), keepdim=True) + 0.05)
         with torch.set_grad_enabled(self.trains_coarse and torch.is_grad_enabled()):
             features = self.coarse_convolutions(image).flatten(1) * FEATURE_GAIN
             log_depth = self.coarse_dense(features).view(-1, 1, *OUTPUT)
         if self.uses_fine:
-            joined = torch.cat([log_depth, self.fine1(image)], dim=1).contiguous(
-                memory_format=torch.channels_last
-            )
+            joined = torch.cat([log_depth, self.fine1(image)], dim=1).contiguous(memory_format=torch.channels_last)
             hidden = self.fine3(joined)
             with torch.autocast(image.device.type, enabled=False):
                 log_depth = self.fine4(hidden.float())

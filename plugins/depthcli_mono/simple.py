@@ -19,9 +19,7 @@ class Simple(Network):
 
     def __init__(self) -> None:
         super().__init__()
-        self.encoder = nn.Sequential(
-            *_encoder_block(3, 8, 4), *_encoder_block(8, 16, 4), *_encoder_block(16, 32, 2)
-        )
+        self.encoder = nn.Sequential(*_encoder_block(3, 8, 4), *_encoder_block(8, 16, 4), *_encoder_block(16, 32, 2))
         self.decode16, self.decode8 = nn.Conv2d(32, 16, 3, padding=1), nn.Conv2d(16, 8, 3, padding=1)
         self.depth = nn.Conv2d(8, 1, 1)
         # A last ReLU that starts below zero would never get a gradient.
@@ -31,8 +29,6 @@ class Simple(Network):
         height, width = views.image.shape[-2:]
         features = self.encoder(views.image)
         with torch.autocast(features.device.type, enabled=False):
-            x = interpolate(
-                relu(self.decode16(features.float())), (height // 16, width // 16), mode="bilinear"
-            )
+            x = interpolate(relu(self.decode16(features.float())), (height // 16, width // 16), mode="bilinear")
             x = interpolate(relu(self.decode8(x)), scale_factor=4, mode="bilinear")
             return relu(self.depth(x)) * views.zoom  # depthcli does the last enlargement

@@ -34,16 +34,13 @@ class Sgbm(Network):
         self, picture: tuple[int, int], trained: tuple[int, int] | None, longer_side: int | None
     ) -> tuple[int, int]:
         if longer_side and self.max_disparity:
-            raise UsageError(
-                "Give --size or --max-disparity, not both: the range is in pixels of the whole picture."
-            )
+            raise UsageError("Give --size or --max-disparity, not both: the range is in pixels of the whole picture.")
         return super().input_size(picture, trained, longer_side)
 
     def forward(self, views: Views) -> Output:
         assert views.right is not None
         left, right = (
-            (view.permute(0, 2, 3, 1) * 255).round().byte().cpu().numpy()
-            for view in (views.image, views.right)
+            (view.permute(0, 2, 3, 1) * 255).round().byte().cpu().numpy() for view in (views.image, views.right)
         )
         raw = np.stack([self._match(*pair) for pair in zip(left, right, strict=True)])
         filled = np.stack([fill_from_background(found, found >= 0) for found in raw])

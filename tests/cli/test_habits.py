@@ -42,9 +42,7 @@ def test_shell_completion(typed, offered):
 def test_no_color(monkeypatch):
     monkeypatch.delenv("NO_COLOR", raising=False)
     assert "\x1b[" in CliRunner().invoke(main, ["plugins", "list"], color=True).stdout
-    assert (
-        "\x1b[" not in CliRunner().invoke(main, ["plugins", "list"], color=True, env={"NO_COLOR": "1"}).stdout
-    )
+    assert "\x1b[" not in CliRunner().invoke(main, ["plugins", "list"], color=True, env={"NO_COLOR": "1"}).stdout
 
 
 @pytest.mark.parametrize(
@@ -63,9 +61,7 @@ def test_bad_usage_exits_with_2(cli, typed):
 
 
 def test_bench_kernel_reports_each_contestant(cli):
-    found = json.loads(
-        cli("bench-kernel", "--shape", "2x9x11", "--no-compile", "--device", "cpu", "--json").stdout
-    )
+    found = json.loads(cli("bench-kernel", "--shape", "2x9x11", "--no-compile", "--device", "cpu", "--json").stdout)
     assert [(row["shape"], row["name"]) for row in found["results"]] == [
         ([2, 9, 11], name) for name in ("depthcli", "eager", "copy")
     ]

@@ -31,14 +31,9 @@ def wall(holes=0):
 
 
 def points_of(truth):
-    cameras = [
-        Camera(k[0, 0], k[1, 1], k[0, 2], k[1, 2], *truth.values.shape[:0:-1])
-        for k in truth.intrinsics.numpy()
-    ]
+    cameras = [Camera(k[0, 0], k[1, 1], k[0, 2], k[1, 2], *truth.values.shape[:0:-1]) for k in truth.intrinsics.numpy()]
     return torch.tensor(
-        np.stack(
-            [camera.back_project(depth.numpy()) for camera, depth in zip(cameras, truth.values, strict=True)]
-        )
+        np.stack([camera.back_project(depth.numpy()) for camera, depth in zip(cameras, truth.values, strict=True)])
     )
 
 
@@ -57,9 +52,7 @@ def test_picture_depth_normals_and_camera_stay_consistent(keep_shape):
 
 def test_unknown_pixels_never_blend_into_known_ones():
     loaded = [batches(wall(holes)).load([(0, 0), (0, 1)])[1] for holes in (np.nan, np.inf, -1)]
-    assert all(
-        torch.equal(t.values, loaded[0].values) and torch.equal(t.normals, loaded[0].normals) for t in loaded
-    )
+    assert all(torch.equal(t.values, loaded[0].values) and torch.equal(t.normals, loaded[0].normals) for t in loaded)
     whole = batches(wall()).load([(0, 0), (0, 1)])[1].values
     assert ((loaded[0].values == whole) | (loaded[0].values == 0)).all() and (loaded[0].values != whole).any()
 
@@ -97,7 +90,5 @@ def test_encoded_views_are_encoded_once():
     cache = EncodedViews(batches(wall()), encode)
     (first, truth), (again, same_truth) = cache.load([(0, 0), (0, 1)]), cache.load([(0, 1), (0, 0)])
     assert encoded == [1, 1]
-    assert torch.equal(first.features, again.features.flip(0)) and torch.equal(
-        first.image, again.image.flip(0)
-    )
+    assert torch.equal(first.features, again.features.flip(0)) and torch.equal(first.image, again.image.flip(0))
     assert torch.equal(truth.normals, same_truth.normals.flip(0))

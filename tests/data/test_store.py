@@ -67,8 +67,7 @@ def test_empty_and_broken_frames_are_named_skipped_and_counted(tmp_path, caplog)
         caplog.clear()
         assert depths(root) == [1, 4]
         assert all(
-            text in caplog.text
-            for text in ("1.png: it has no known depth", "2.png: cannot be read", "Skipped 2 of 4")
+            text in caplog.text for text in ("1.png: it has no known depth", "2.png: cannot be read", "Skipped 2 of 4")
         )
 
 

@@ -12,9 +12,7 @@ PICTURE = noise_picture()
 
 
 def depths(root, **options):
-    return [
-        float(frame.read_target()[0, 0]) for frame in depthcli.open_dataset("folder", root, **options).frames
-    ]
+    return [float(frame.read_target()[0, 0]) for frame in depthcli.open_dataset("folder", root, **options).frames]
 
 
 @pytest.mark.parametrize(
@@ -29,10 +27,7 @@ def depths(root, **options):
 )
 def test_sibling_folders(tmp_path, image, depth):
     for number in (1, 2, 10):
-        (
-            save(image.format(number), noise_picture(128, 96)),
-            save(depth.format(number), millimetres(1000 * number)),
-        )
+        (save(image.format(number), noise_picture(128, 96)), save(depth.format(number), millimetres(1000 * number)))
     save((tmp_path / image.format(1)).with_name("._1.png"), b"litter")
     assert depths(tmp_path, scale=1000) == [1, 2, 10]
 
@@ -63,7 +58,7 @@ def test_csv_lists_as_people_save_them(tmp_path, text):
 
 
 def test_csv_splits_scenes_and_missing_files(tmp_path):
-    rows = "image,depth,split,scene\nimages/0.png,depth/0.png,Train,a\n"
+    rows = "image,depth,split,scene\nimages/0.png,depth/0.png,Train,Ａ.\n"
     rows += "images/1.png,depth/1.png,validation,b\nimages/2.png,depth/9.png,,\n"
     dataset = depthcli.open_dataset("folder", save(rgbd_folder(tmp_path) / "list.csv", rows))
     assert [(frame.split, frame.scene) for frame in dataset.frames] == [("train", "a"), ("val", "b")]
@@ -71,31 +66,21 @@ def test_csv_splits_scenes_and_missing_files(tmp_path):
 
 
 def test_stereo_folders(tmp_path):
-    (
-        save("left/a.png", PICTURE),
-        save("right/a.png", PICTURE[::-1]),
-        save("disparity/a.pfm", np.full((48, 64), 7.5)),
-    )
+    (save("left/a.png", PICTURE), save("right/a.png", PICTURE[::-1]), save("disparity/a.pfm", np.full((48, 64), 7.5)))
     (frame,) = depthcli.open_dataset("folder", tmp_path).frames
     assert np.array_equal(frame.read_right(), PICTURE[::-1]) and frame.read_target()[0, 0] == 7.5
 
 
 def test_the_camera_is_in_pixels_of_the_picture_and_the_nearest_file_wins(tmp_path):
     for recording in ("a", "b"):
-        (
-            save(f"{recording}/images/0.png", noise_picture(128, 96)),
-            save(f"{recording}/depth/0.png", millimetres(1000)),
-        )
+        (save(f"{recording}/images/0.png", noise_picture(128, 96)), save(f"{recording}/depth/0.png", millimetres(1000)))
     (
         save("dataset.toml", "\ufeffscale = '1000'\r\n[camera]\r\nFX = 100\r\n"),
         save("b/intrinsics.txt", "120 120 63.5 47.5"),
     )
 
     def focals(**options):
-        return [
-            frame.read_camera((64, 48)).fx
-            for frame in depthcli.open_dataset("folder", tmp_path, **options).frames
-        ]
+        return [frame.read_camera((64, 48)).fx for frame in depthcli.open_dataset("folder", tmp_path, **options).frames]
 
     assert focals() == [50, 60]
     assert focals(fov=90) == pytest.approx([32, 32])
@@ -140,12 +125,7 @@ def test_data_info_counts_and_lists_what_is_wrong(cli, tmp_path):
     found = json.loads(cli("data", "info", "folder", "--root", root, "--json").stdout)
     assert (found["frames"], found["median_depth"], found["depth_range"]) == (6, 2, [1, 3])
     assert (found["valid_fraction"], found["intrinsics"]) == (0.5, [52, 52, 31.5, 23.5])
-    causes = [
-        "3.png: it has no depth file",
-        "4.png: it has no known",
-        "5.png: this is colour",
-        "6.png: it is 48×64",
-    ]
+    causes = ["3.png: it has no depth file", "4.png: it has no known", "5.png: this is colour", "6.png: it is 48×64"]
     assert all(cause in problem for cause, problem in zip(causes, found["problems"], strict=True))
 
 

@@ -31,10 +31,7 @@ def test_missing_data_says_where_to_get_it(cli, name):
 
 def test_the_root_comes_from_the_environment_then_the_data_folder(tmp_path, monkeypatch):
     for home, value in (("data", 1000), ("elsewhere", 2000)):
-        (
-            save(f"{home}/nyu/test/a/rgb_1.jpg", PICTURE),
-            save(f"{home}/nyu/test/a/sync_depth_1.png", millimetres(value)),
-        )
+        (save(f"{home}/nyu/test/a/rgb_1.jpg", PICTURE), save(f"{home}/nyu/test/a/sync_depth_1.png", millimetres(value)))
     assert depthcli.open_dataset("nyu").frames[0].read_target()[0, 0] == 1
     monkeypatch.setenv("DEPTHCLI_DATA", str(tmp_path / "elsewhere"))
     assert depthcli.open_dataset("nyu").frames[0].read_target()[0, 0] == 2
@@ -65,9 +62,7 @@ def test_nyu_labelled_mat(tmp_path):
     with h5py.File(tmp_path / "nyu_depth_v2_labeled.mat", "w") as file:
         file["images"], file["depths"], file["rawDepths"] = [PICTURE.T] * 3, [RAMP.T + 1] * 3, [RAMP.T] * 3
         names = [
-            file.create_dataset(
-                f"#refs#/{i}", data=np.array([[ord(c)] for c in f"room_000{i}"], np.uint16)
-            ).ref
+            file.create_dataset(f"#refs#/{i}", data=np.array([[ord(c)] for c in f"room_000{i}"], np.uint16)).ref
             for i in range(3)
         ]
         file.create_dataset("scenes", data=[names], dtype=h5py.ref_dtype)
@@ -77,9 +72,7 @@ def test_nyu_labelled_mat(tmp_path):
     (frame,) = depthcli.open_dataset("nyu", tmp_path).split("test")
     assert (frame.name, frame.scene) == ("rgb_00000", "room_0000")
     assert np.array_equal(frame.read_image(), PICTURE) and np.array_equal(frame.read_target(), RAMP)
-    assert np.array_equal(
-        depthcli.open_dataset("nyu", tmp_path, filled=True).frames[0].read_target(), RAMP + 1
-    )
+    assert np.array_equal(depthcli.open_dataset("nyu", tmp_path, filled=True).frames[0].read_target(), RAMP + 1)
 
 
 def test_nyu_fastdepth(tmp_path):
@@ -132,16 +125,12 @@ def test_random_dpt_files_read_back():
 
 
 @pytest.mark.parametrize(
-    ("read", "whole"),
-    [(sintel.read_dpt, dpt_bytes(RAMP[:3, :4])), (sintel.read_cam, CAM)],
-    ids=["dpt", "cam"],
+    ("read", "whole"), [(sintel.read_dpt, dpt_bytes(RAMP[:3, :4])), (sintel.read_cam, CAM)], ids=["dpt", "cam"]
 )
 def test_cut_and_lying_sintel_files_are_named(read, whole):
     draw = random.Random(0)
     lies = [whole[:4] + lie + whole[12:] for lie in (b"\xff" * 8, b"\xff\xff\xff\x7f" * 2, bytes(8))]
-    for data in (
-        [whole[: draw.randrange(len(whole))] for _ in range(30)] + lies + [b"HEIP" + whole[4:], whole + b"x"]
-    ):
+    for data in [whole[: draw.randrange(len(whole))] for _ in range(30)] + lies + [b"HEIP" + whole[4:], whole + b"x"]:
         with pytest.raises(DepthcliError, match=r"bad\.bin: cannot be read"):
             read(save("bad.bin", data))
 
@@ -152,10 +141,7 @@ def test_kitti_depth_with_the_eigen_list(tmp_path):
         for number in (4, 5, 6):
             save(f"raw/2011_09_26/{drive}/image_02/data/{number:010d}.png", PICTURE)
         for number in (5, 6):
-            save(
-                f"annotated/train/{drive}/proj_depth/groundtruth/image_02/{number:010d}.png",
-                millimetres(2560),
-            )
+            save(f"annotated/train/{drive}/proj_depth/groundtruth/image_02/{number:010d}.png", millimetres(2560))
     save(
         "raw/2011_09_26/calib_cam_to_cam.txt",
         "P_rect_02: 70 0 30 4 0 70 20 0 0 0 1 0\nP_rect_03: 70 0 30 -31 0 70 20 0 0 0 1 0",
@@ -217,13 +203,8 @@ def test_sceneflow(tmp_path):
 
 def test_tum(tmp_path):
     folder = tmp_path / "rgbd_dataset_freiburg3_office"
-    for stream, times, content in (
-        ("rgb", (1.0, 1.03, 1.5), PICTURE),
-        ("depth", (1.019, 1.6), millimetres(7500)),
-    ):
-        save(
-            folder / f"{stream}.txt", "# comment\n" + "".join(f"{t} {stream}/{t}.png\n" for t in (*times, 9))
-        )
+    for stream, times, content in (("rgb", (1.0, 1.03, 1.5), PICTURE), ("depth", (1.019, 1.6), millimetres(7500))):
+        save(folder / f"{stream}.txt", "# comment\n" + "".join(f"{t} {stream}/{t}.png\n" for t in (*times, 9)))
         for time in times:
             save(folder / f"{stream}/{time}.png", content)
     dataset = depthcli.open_dataset("tum", tmp_path)
@@ -251,8 +232,5 @@ def test_synthetic_rooms_follow_their_seed():
         return depthcli.open_dataset("synthetic", resolution="32x24", **options).frames[0].read_image()
 
     assert np.array_equal(picture(), picture(rooms=3)) and not np.array_equal(picture(), picture(room_seed=1))
-    depths = [
-        frame.read_target()
-        for frame in depthcli.open_dataset("synthetic", resolution="32x24", rooms=40).frames
-    ]
+    depths = [frame.read_target() for frame in depthcli.open_dataset("synthetic", resolution="32x24", rooms=40).frames]
     assert np.min(depths) > 0.05 and np.max(depths) < 10

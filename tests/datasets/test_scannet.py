@@ -82,9 +82,7 @@ def test_each_scan_has_its_own_colour_size_and_lost_poses_are_harmless(tmp_path)
     lost = np.full(16, -np.inf, "<f4").tobytes()
     save(tmp_path / "scene0000_00.sens", sens_bytes(frames_of(1, (128, 96)), (60, 62, 31.5, 23.5), pose=lost))
     save(tmp_path / "scene0704_00.sens", sens_bytes(frames_of(1, (64, 48)), (50, 52, 30.5, 22.5)))
-    cameras = [
-        frame.read_camera(frame.read_image().shape[1::-1]).values for frame in scannet(tmp_path).frames
-    ]
+    cameras = [frame.read_camera(frame.read_image().shape[1::-1]).values for frame in scannet(tmp_path).frames]
     assert cameras == [(120, 124, 63.5, 47.5), (50, 52, 30.5, 22.5)]
 
 
@@ -97,13 +95,9 @@ def test_scans_of_one_room_share_a_split_and_official_lists_decide(tmp_path):
 
     save(tmp_path / "Benchmark/scannetv2_val.txt", "scene0003_00\r\n")
     save(
-        tmp_path / "Benchmark/scannetv2_train.txt",
-        "\n".join(f"scene{room:04d}_00" for room in range(12) if room != 3),
+        tmp_path / "Benchmark/scannetv2_train.txt", "\n".join(f"scene{room:04d}_00" for room in range(12) if room != 3)
     )
-    assert [frame.name for frame in scannet(tmp_path).split("val")] == [
-        "scene0003_00/000000",
-        "scene0003_01/000000",
-    ]
+    assert [frame.name for frame in scannet(tmp_path).split("val")] == ["scene0003_00/000000", "scene0003_01/000000"]
 
 
 DEPTH_K, COLOUR_K = matrix_text(matrix4(60, 62, 31.5, 23.5)), matrix_text(matrix4(120, 124, 63.5, 47.5))

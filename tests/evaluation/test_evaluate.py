@@ -34,12 +34,14 @@ def test_errors_outside_the_crop_and_at_holes_do_not_count():
     truth = np.round(TRUTH / 0.039) * np.float32(0.039)
     pred = truth.copy()
     truth[50:60, 50:60], truth[70, 70], pred[50:60, 50:60], pred[70, 70], pred[:12] = 0, 11, np.nan, 1, 9
-    scores = score(
-        dataset_of({"a": truth}, Protocol("my crop", (0.1, 1, 0, 1), farthest=10)), {"a.depth.npy": pred}
-    )
-    assert [
-        scores.metrics[name] for name in ("abs_rel", "rmse", "delta1", "normal_mean", "normal_median")
-    ] == [0, 0, 1, 0, 0]
+    scores = score(dataset_of({"a": truth}, Protocol("my crop", (0.1, 1, 0, 1), farthest=10)), {"a.depth.npy": pred})
+    assert [scores.metrics[name] for name in ("abs_rel", "rmse", "delta1", "normal_mean", "normal_median")] == [
+        0,
+        0,
+        1,
+        0,
+        0,
+    ]
     assert "my crop" in scores.protocol and "to 10 m" in scores.protocol and "no alignment" in scores.protocol
 
 
@@ -102,18 +104,13 @@ def test_what_cannot_be_scored_is_an_error(truths, predictions, message):
 
 def test_predictions_match_by_the_end_of_their_path():
     dataset = dataset_of({"top/x/0": TRUTH, "top/y/0": 2 * TRUTH, "top/y/1": 3 * TRUTH})
-    scores = score(
-        dataset, {"x/0.depth.npy": TRUTH, "more/top/y/0.depth.npy": 2 * TRUTH, "1.jpg.depth.npy": 3 * TRUTH}
-    )
+    scores = score(dataset, {"x/0.depth.npy": TRUTH, "more/top/y/0.depth.npy": 2 * TRUTH, "1.jpg.depth.npy": 3 * TRUTH})
     assert (scores.count, scores.metrics["rmse"]) == (3, 0)
 
 
 def test_png_scale_comes_from_the_json_and_small_maps_are_enlarged():
     save("p/a.json", '{"png_scale": 256}')
-    assert (
-        score(dataset_of({"a": 0 * TRUTH + 2}), {"a.depth.png": millimetres(512, 40, 30)}).metrics["rmse"]
-        == 0
-    )
+    assert score(dataset_of({"a": 0 * TRUTH + 2}), {"a.depth.png": millimetres(512, 40, 30)}).metrics["rmse"] == 0
 
 
 @pytest.mark.parametrize(("pooled", "bad2"), [(False, 50), (True, 20)])
@@ -121,10 +118,7 @@ def test_stereo_masks_sizes_and_averaging(pooled, bad2):
     full, quarter = np.full((2, 4, 8), 10, np.float32)
     quarter[1:] = 0
     dataset = dataset_of(
-        {"a": full, "b": quarter},
-        Protocol(pooled_outliers=pooled),
-        right=noise_picture,
-        visible=lambda: quarter == 0,
+        {"a": full, "b": quarter}, Protocol(pooled_outliers=pooled), right=noise_picture, visible=lambda: quarter == 0
     )
     metrics = score(dataset, {"a.disparity.npy": full[:2, :4] / 2, "b.disparity.npy": full + 4}).metrics
     assert (metrics["epe"], metrics["bad2"], metrics["epe_noc"], metrics["bad2_noc"]) == (2, bad2, 0, 0)
@@ -138,16 +132,7 @@ def test_validation_eval_and_predict_then_eval_agree(cli, tiny_run):
     cli("predict", "pictures", "--model", tiny_run, "--out", "png")
     found = json.loads(
         cli(
-            "eval",
-            tiny_run,
-            "--predictions",
-            "p",
-            "--predictions",
-            "png",
-            *TINY_DATA_FLAGS,
-            "--split",
-            "val",
-            "--json",
+            "eval", tiny_run, "--predictions", "p", "--predictions", "png", *TINY_DATA_FLAGS, "--split", "val", "--json"
         ).stdout
     )
     by_model, by_npy, by_png = (result["metrics"] for result in found["results"])
@@ -162,17 +147,7 @@ def test_the_table_the_csv_and_the_worst_cases(cli, tmp_path):
     for index in range(4):
         save(f"=cmd()/{index}.depth.npy", np.full((48, 64), 2.0))
     printed = cli(
-        "eval",
-        "--predictions",
-        "=cmd()",
-        "--data",
-        "folder",
-        "--root",
-        root,
-        "--csv",
-        "s.csv",
-        "--worst",
-        "w.png",
+        "eval", "--predictions", "=cmd()", "--data", "folder", "--root", root, "--csv", "s.csv", "--worst", "w.png"
     ).stdout
     assert "0.4583" in printed and "Protocol: folder all" in printed
     rows = list(csv.DictReader((tmp_path / "s.csv").read_text().splitlines()))

@@ -44,10 +44,7 @@ def scores_of(values, scenes):
         "m",
         "",
         "none",
-        [
-            FrameScore(str(i), str(s), {"rmse": v})
-            for i, (v, s) in enumerate(zip(values, scenes, strict=True))
-        ],
+        [FrameScore(str(i), str(s), {"rmse": v}) for i, (v, s) in enumerate(zip(values, scenes, strict=True))],
     )
 
 
@@ -55,7 +52,5 @@ def test_intervals_resample_scenes_not_frames():
     values = np.random.default_rng(0).normal(5, 1, 100)
     low, high = scores_of(values, range(100)).intervals["rmse"]
     assert high - low == pytest.approx(2 * 1.96 * values.std() / 10, rel=0.15)
-    assert scores_of(values.repeat(9), np.arange(100).repeat(9)).intervals["rmse"] == pytest.approx(
-        (low, high)
-    )
+    assert scores_of(values.repeat(9), np.arange(100).repeat(9)).intervals["rmse"] == pytest.approx((low, high))
     assert scores_of(values, [0] * 100).intervals == {}

@@ -15,9 +15,7 @@ def test_cropping_and_subsampling_keep_each_point_where_it_was():
     np.testing.assert_allclose(
         camera.cropped(5, 7, (20, 10)).back_project(depth[7:17, 5:25]), points[7:17, 5:25], atol=1e-6
     )
-    np.testing.assert_allclose(
-        camera.subsampled(3).back_project(depth[::3, ::3]), points[::3, ::3], atol=1e-6
-    )
+    np.testing.assert_allclose(camera.subsampled(3).back_project(depth[::3, ::3]), points[::3, ::3], atol=1e-6)
 
 
 def test_field_of_view():
@@ -43,6 +41,4 @@ def test_depth_from_disparity():
     disparity = np.array([[8, 0, np.inf]], np.float32)
     assert depth_from_disparity(disparity, 500, 0.1).tolist() == [[6.25, 0, 0]]
     assert depth_from_disparity(disparity, 500, 0.1, doffs=2).tolist() == [[5, 0, 0]]
-    assert depth_from_disparity(np.float32([100]), 3997.684, 0.193001, 131.111) == pytest.approx(
-        3.338, abs=1e-3
-    )
+    assert depth_from_disparity(np.float32([100]), 3997.684, 0.193001, 131.111) == pytest.approx(3.338, abs=1e-3)

@@ -24,12 +24,7 @@ def brightness(install, tmp_path_factory):
     from depthcli.io.model_file import ModelCard, StoredModel, write_model
 
     install(depthcli.ModelSpec("brightness", "", Brightness, (depthcli.Option("wobble", False, ""),)))
-    install(
-        depthcli.ModelSpec("wobbly", "", lambda: Brightness(wobble=True), kind="inverse", pretrained=True)
-    )
+    install(depthcli.ModelSpec("wobbly", "", lambda: Brightness(wobble=True), kind="inverse", pretrained=True))
     path = tmp_path_factory.mktemp("models") / "brightness.safetensors"
-    write_model(
-        path,
-        StoredModel(ModelCard("brightness", "tests", "depth", fov=63.3), {}, torch.tensor([[1.0, 0, 0]])),
-    )
+    write_model(path, StoredModel(ModelCard("brightness", "tests", "depth", fov=63.3), {}, torch.tensor([[1.0, 0, 0]])))
     return path

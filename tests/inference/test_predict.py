@@ -37,17 +37,7 @@ def test_every_format_says_the_same(cli, brightness):
         "--format",
         "png16,npy,pfm,preview,normals,ply,glb,html",
     )
-    endings = [
-        "depth.npy",
-        "depth.pfm",
-        "depth.png",
-        "glb",
-        "html",
-        "json",
-        "normals.png",
-        "ply",
-        "preview.png",
-    ]
+    endings = ["depth.npy", "depth.pfm", "depth.png", "glb", "html", "json", "normals.png", "ply", "preview.png"]
     assert listing("o") == [f"img.{ending}" for ending in endings]
     found, depth = record("o/img"), np.load("o/img.depth.npy")
     assert (found["kind"], found["unit"], found["png_scale"], found["intrinsics"]) == (
@@ -68,17 +58,13 @@ def test_every_format_says_the_same(cli, brightness):
     assert np.array_equal(cloud.colors[:, :3], STEP.reshape(-1, 3))
     mesh = trimesh.load_mesh("o/img.glb", process=False)
     assert len(mesh.faces) == 2 * 47 * 62, "one column of the mesh is cut at the edge"
-    assert mesh.face_normals[:, 2].min() > 0.99 and mesh.vertices[0] == pytest.approx(
-        cloud.vertices[0] * (1, -1, -1)
-    )
+    assert mesh.face_normals[:, 2].min() > 0.99 and mesh.vertices[0] == pytest.approx(cloud.vertices[0] * (1, -1, -1))
 
 
 @pytest.mark.parametrize("size", [(1280, 720), (333, 211), (1, 1), (3, 500)])
 def test_maps_have_the_pictures_size(tiny_run, size):
     result = depthcli.load(tiny_run).predict(noise_picture(*size))
-    assert (
-        result.values.shape == size[::-1] and result.values.dtype == np.float32 and (result.values > 0).all()
-    )
+    assert result.values.shape == size[::-1] and result.values.dtype == np.float32 and (result.values > 0).all()
 
 
 def test_paths_arrays_images_and_turned_files_agree(tiny_run):
@@ -104,9 +90,7 @@ def test_the_camera_comes_from_options_then_exif_then_an_assumption(cli, brightn
         ("exif", [], "exif", 103.5),
         ("exif", ["--fov", 90], "fov", 32),
     ]:
-        told = cli(
-            "predict", f"{name}.png", "--model", brightness, "--out", "o", "--format", "npy", *flags
-        ).stderr
+        told = cli("predict", f"{name}.png", "--model", brightness, "--out", "o", "--format", "npy", *flags).stderr
         found = record(f"o/{name}")
         assert (found["intrinsics_source"], "Assumed a 63°" in told) == (source, source == "assumed")
         assert (found["intrinsics"][0], 51.9 * np.load(f"o/{name}.depth.npy")[0, 0]) == pytest.approx(
@@ -119,9 +103,7 @@ def test_an_unfamiliar_picture_is_not_called_metres(cli, brightness):
     cli("predict", "a.png", "--model", brightness, "--out", "o")
     save("a.png", STEP * np.uint8([0, 1, 0]))
     assert "relative, not metres" in cli("predict", "a.png", "--model", brightness, "--out", "o").stderr
-    assert (
-        listing("o") == ["a.json", "a.preview.png", "a.relative.png"] and record("o/a")["kind"] == "relative"
-    )
+    assert listing("o") == ["a.json", "a.preview.png", "a.relative.png"] and record("o/a")["kind"] == "relative"
 
 
 def test_folders_are_mirrored_and_a_broken_file_stops_nothing(cli, brightness):
@@ -129,19 +111,13 @@ def test_folders_are_mirrored_and_a_broken_file_stops_nothing(cli, brightness):
         save(name, STEP, format="png")
     save("in/notes.txt", "text"), save("in/bad\x1b[2J.png", b"broken")
     told = cli("predict", "in", "--model", brightness, "--out", "o", "--format", "npy", status=1).stderr
-    assert listing("o") == [
-        "A.depth.npy",
-        "A.json",
-        "sub/[red]ünï 100%.v2.depth.npy",
-        "sub/[red]ünï 100%.v2.json",
-    ]
+    assert listing("o") == ["A.depth.npy", "A.json", "sub/[red]ünï 100%.v2.depth.npy", "sub/[red]ünï 100%.v2.json"]
     assert "bad\\x1b[2J.png: cannot be read" in told and "\x1b" not in told
 
 
 def test_outputs_never_take_another_files_place(cli, brightness):
     theirs = {
-        name: save(f"in/{name}", STEP).read_bytes()
-        for name in ("a.jpg", "a.png", "b.png", "b.preview.png", "c.png")
+        name: save(f"in/{name}", STEP).read_bytes() for name in ("a.jpg", "a.png", "b.png", "b.preview.png", "c.png")
     }
     theirs["c.json"] = save("in/c.json", '{"labels": []}').read_bytes()
     cli("predict", "in", "--model", brightness, "--out", "in")
@@ -151,9 +127,7 @@ def test_outputs_never_take_another_files_place(cli, brightness):
     ]
     cli("predict", "in", "--model", brightness, "--out", "in")
     cli("predict", *Path("in").glob("*.[pj][np]g"), "--model", brightness, "--out", "in")
-    assert listing("in") == first and all(
-        Path("in", name).read_bytes() == data for name, data in theirs.items()
-    )
+    assert listing("in") == first and all(Path("in", name).read_bytes() == data for name, data in theirs.items())
 
 
 def test_inputs_of_one_name_keep_apart_within_and_between_runs(cli, brightness):
@@ -168,10 +142,7 @@ def test_inputs_of_one_name_keep_apart_within_and_between_runs(cli, brightness):
         "--format",
         "npy",
     )
-    assert [name for name in listing("together") if name.endswith("npy")] == [
-        "x/a.depth.npy",
-        "y/a.depth.npy",
-    ]
+    assert [name for name in listing("together") if name.endswith("npy")] == ["x/a.depth.npy", "y/a.depth.npy"]
     for folder in "xyx":
         cli("predict", f"{folder}/a.png", "--model", brightness, "--out", "apart", "--format", "npy")
     assert [name for name in listing("apart") if name.endswith("npy")] == ["a.depth.npy", "a.png.depth.npy"]

@@ -27,12 +27,7 @@ def still_scene(count, size=(64, 48)):
 @pytest.mark.parametrize("inverse", [False, True])
 def test_the_wall_keeps_its_colour_when_a_near_object_enters(cli, brightness, inverse):
     cli(
-        "predict",
-        write_clip("clip.MP4", still_scene(30)),
-        "--model",
-        "wobbly" if inverse else brightness,
-        "--out",
-        "o",
+        "predict", write_clip("clip.MP4", still_scene(30)), "--model", "wobbly" if inverse else brightness, "--out", "o"
     )
     assert sorted(path.name for path in Path("o").iterdir()) == ["clip.json", "clip.preview.mp4"]
     times, frames = zip(*Video(Path("o/clip.preview.mp4")).frames(), strict=True)

@@ -29,9 +29,7 @@ def test_the_page_reads_measures_and_orbits_offline(cli, brightness):
         "51.9,51.9,32,24",
     )
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=CHROMIUM).new_page(
-            viewport={"width": 1000, "height": 1300}
-        )
+        page = playwright.chromium.launch(executable_path=CHROMIUM).new_page(viewport={"width": 1000, "height": 1300})
         surprises = []
         page.on("pageerror", lambda error: surprises.append(error))
         page.on("dialog", lambda dialog: surprises.append(dialog))

@@ -38,6 +38,8 @@ def test_typed_intrinsics(typed):
         "fx;520,5\nfy;521",
         "520,5;521,0;318,25;240,0",
         "fx=500\nfx=600",
+        "fx,fy,cx,cy\n,,,240",
+        "fov: 60",
         "fx=500\ncx=300",
         "",
         "520 0 0 0 521 0 318 240 1",
@@ -52,13 +54,7 @@ def test_middlebury():
     text = "cam0=[1500 0 199; 0 1500 187; 0 0 1]\ncam1=[1500 0 251; 0 1500 187; 0 0 1]\n"
     text += "doffs=52\nbaseline=80\nwidth=450\nheight=375"
     found = as_calibration(save("calib.txt", text))
-    assert (found.fx, found.centre, found.size, found.baseline, found.doffs) == (
-        1500,
-        (199, 187),
-        (450, 375),
-        0.08,
-        52,
-    )
+    assert (found.fx, found.centre, found.size, found.baseline, found.doffs) == (1500, (199, 187), (450, 375), 0.08, 52)
     with pytest.raises(DepthcliError, match="cropped or turned"):
         found.camera((375, 450))
 
@@ -66,9 +62,6 @@ def test_middlebury():
 def test_kitti():
     row = "P_rect_0{}: 721.5377 0 609.5593 {} 0 721.5377 172.854 0.2 0 0 1 0.003\n"
     found = as_calibration(
-        save(
-            "calib.txt",
-            "calib_time: 09-Jan-2012 13:57:47\n" + row.format(2, 44.85728) + row.format(3, -339.5242),
-        )
+        save("calib.txt", "calib_time: 09-Jan-2012 13:57:47\n" + row.format(2, 44.85728) + row.format(3, -339.5242))
     )
     assert (found.fx, found.baseline) == pytest.approx((721.5377, 0.5327), abs=1e-4)

@@ -42,15 +42,7 @@ def test_exif_rotation(orientation, turns, suffix):
     ("tags", "focal"),
     [
         ({"FocalLengthIn35mmFilm": 36}, 300),
-        (
-            {
-                "FocalLength": 18.0,
-                "FocalPlaneXResolution": 2540.0,
-                "ExifImageWidth": 3000,
-                "ExifImageHeight": 2000,
-            },
-            180,
-        ),
+        ({"FocalLength": 18.0, "FocalPlaneXResolution": 2540.0, "ExifImageWidth": 3000, "ExifImageHeight": 2000}, 180),
         ({"FocalLength": 18.0}, None),
         ({"FocalLengthIn35mmFilm": 0}, None),
     ],
@@ -68,9 +60,7 @@ def test_arrays_in_any_usual_range(array):
     assert np.array_equal(as_picture(array).pixels, PICTURE)
 
 
-@pytest.mark.parametrize(
-    "array", [PICTURE.transpose(2, 0, 1), PICTURE / 127 - 1, PICTURE * np.nan, PICTURE[:0]]
-)
+@pytest.mark.parametrize("array", [PICTURE.transpose(2, 0, 1), PICTURE / 127 - 1, PICTURE * np.nan, PICTURE[:0]])
 def test_arrays_that_are_not_pictures(array):
     with pytest.raises(DepthcliError, match="A picture"):
         as_picture(array)

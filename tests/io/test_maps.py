@@ -38,9 +38,7 @@ def test_png16_neither_wraps_nor_clips(farthest):
     assert (scale == 1000) == (farthest < 65.535 or float(ramp.max()) * 1000 <= 65535)
 
 
-@pytest.mark.parametrize(
-    ("stored", "cause"), [(noise_picture(), "colour"), (noise_picture()[..., 0], "8-bit")]
-)
+@pytest.mark.parametrize(("stored", "cause"), [(noise_picture(), "colour"), (noise_picture()[..., 0], "8-bit")])
 def test_a_preview_is_not_depth(stored, cause):
     with pytest.raises(DepthcliError, match=rf"a\.png: this is {cause}, like a preview"):
         read_map(save("a.png", stored))

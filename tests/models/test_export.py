@@ -12,9 +12,7 @@ from depthcli.plugin.models import build_network, trained_card
 from depthcli.plugin.registry import registry
 
 OWN_NETWORKS = [
-    spec
-    for spec, owner in registry().models
-    if owner.package == "depthcli" and spec.recipe and not spec.pretrained
+    spec for spec, owner in registry().models if owner.package == "depthcli" and spec.recipe and not spec.pretrained
 ]
 
 
@@ -34,9 +32,7 @@ def test_every_first_party_network_exports_and_runs_without_depthcli(cli, spec):
     cli("export", model, "--out", "m.onnx")
     frame = depthcli.open_dataset("synthetic", stereo=spec.stereo, resolution="400x250").frames[0]
     pictures = {"image": frame.read_image()} | ({"right": frame.read_right()} if spec.stereo else {})
-    expected = depthcli.load(model, device="cpu", precision="float32").predict(
-        **pictures, intrinsics=frame.camera
-    )
+    expected = depthcli.load(model, device="cpu", precision="float32").predict(**pictures, intrinsics=frame.camera)
 
     session = onnxruntime.InferenceSession("m.onnx")
     (values,) = session.run(["values"], pictures | {"intrinsics": frame.camera.matrix})

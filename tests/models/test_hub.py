@@ -55,12 +55,7 @@ FAMILIES = {
     ),
     "glpn": (
         "glpn",
-        {
-            "depths": [1] * 4,
-            "hidden_sizes": [8] * 4,
-            "num_attention_heads": [1] * 4,
-            "decoder_hidden_size": 8,
-        },
+        {"depths": [1] * 4, "hidden_sizes": [8] * 4, "num_attention_heads": [1] * 4, "decoder_hidden_size": 8},
         {"image_processor_type": "GLPNImageProcessor"},
         "depth",
     ),
@@ -84,9 +79,7 @@ FAMILIES = {
 def save_tiny(folder, family):
     model_type, settings, processor, kind = FAMILIES[family]
     torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(
-        model_type, **json.loads(json.dumps(settings)), initializer_range=0.15
-    )
+    config = transformers.AutoConfig.for_model(model_type, **json.loads(json.dumps(settings)), initializer_range=0.15)
     model = transformers.AutoModelForDepthEstimation.from_config(config).eval()
     for name, weight in model.named_parameters():
         if "head" in name and name.endswith("bias"):
@@ -108,16 +101,14 @@ def transformers_result(model, family, picture, monkeypatch):
             interpolate(torch.tensor(picture).permute(2, 0, 1)[None] / 127.5 - 1, (128, 128), mode="bilinear")
         )
         focal = shape[1] / 2 / torch.tan(outputs.field_of_view.deg2rad() / 2)
-        return 1 / (
-            interpolate(outputs.predicted_depth[None], shape, mode="bilinear")[0, 0] * shape[1] / focal
-        ).clamp(1e-4, 1e4)
+        return 1 / (interpolate(outputs.predicted_depth[None], shape, mode="bilinear")[0, 0] * shape[1] / focal).clamp(
+            1e-4, 1e4
+        )
     processor = transformers.AutoImageProcessor.from_pretrained("tiny")
     if family == "zoedepth" and not is_torchvision_available():
         stand_in = SimpleNamespace(
             InterpolationMode=SimpleNamespace(BICUBIC="bicubic"),
-            resize=lambda maps, size, interpolation, antialias: interpolate(
-                maps[None], size, mode=interpolation
-            )[0],
+            resize=lambda maps, size, interpolation, antialias: interpolate(maps[None], size, mode=interpolation)[0],
         )
         monkeypatch.setattr(sys.modules[type(processor).__module__], "tvF", stand_in, raising=False)
     sizes = {"target_sizes": [shape]} | ({"source_sizes": [shape]} if family == "zoedepth" else {})
@@ -177,10 +168,7 @@ def test_remote_code_and_pickles_never_run(tmp_path):
         "remote/config.json",
         '{"model_type": "mine", "auto_map": {"AutoConfig": "code.C", "AutoModelForDepthEstimation": "code.M"}}',
     )
-    (
-        save("remote/preprocessor_config.json", "{}"),
-        save("remote/code.py", f"open({str(tmp_path / 'ran')!r}, 'w')"),
-    )
+    (save("remote/preprocessor_config.json", "{}"), save("remote/code.py", f"open({str(tmp_path / 'ran')!r}, 'w')"))
     for folder in ("pickled", "remote"):
         with pytest.raises(DepthcliError, match=f"{folder}: cannot be read"):
             depthcli.load(f"hf:{folder}")

@@ -61,9 +61,9 @@ def test_eigens_two_stages_train_one_stack_each():
         depth = network(Views(torch.rand(2, 3, 228, 304), torch.eye(3).repeat(2, 1, 1)))
         depth.sum().backward()
         assert depth.shape == (2, 1, 55, 74)
-        assert {
-            name.startswith(trained) for name, weight in network.named_parameters() if weight.grad is not None
-        } == {True}
+        assert {name.startswith(trained) for name, weight in network.named_parameters() if weight.grad is not None} == {
+            True
+        }
 
 
 def test_eigens_scale_invariant_loss_worked_by_hand():
@@ -85,20 +85,13 @@ def test_the_encoder_matches_transformers(gated, tune):
     )
     tokens, descriptor = ours.finish(ours.begin(image)), ours.describe(image)
     expected = reference(image).last_hidden_state
-    torch.testing.assert_close(
-        (tokens[..., -32:], descriptor), (expected[:, 1:], expected[:, 0]), atol=1e-4, rtol=0
-    )
+    torch.testing.assert_close((tokens[..., -32:], descriptor), (expected[:, 1:], expected[:, 0]), atol=1e-4, rtol=0)
 
 
 def test_adapters_train_merge_and_carry_over():
     tiny_dinov2("encoder")
     depthcli.train(
-        "dino",
-        recipe="full",
-        out="tuned",
-        model_options={"encoder": "encoder"},
-        precision="float32",
-        **DINO_RUN,
+        "dino", recipe="full", out="tuned", model_options={"encoder": "encoder"}, precision="float32", **DINO_RUN
     )
     network = depthcli.load("tuned", device="cpu", precision="float32").model.network
     views = Views(torch.rand(1, 3, 42, 56), 50 * torch.eye(3)[None])
@@ -144,15 +137,11 @@ def test_the_shipped_weights_measure_rooms_and_only_rooms(cli):
     for index, frame in enumerate(frames):
         save(f"in/{index}.png", frame.read_image())
     sky = np.linspace((90, 150, 255), (220, 235, 255), 240)[:, None].repeat(640, axis=1)
-    save(
-        "in/meadow.png",
-        np.vstack([sky, noise_picture(640, 240) * (0.3, 0.6, 0.1) + (30, 70, 10)]).astype(np.uint8),
-    )
+    save("in/meadow.png", np.vstack([sky, noise_picture(640, 240) * (0.3, 0.6, 0.1) + (30, 70, 10)]).astype(np.uint8))
     cli("predict", "in", "--out", "o", "--format", "npy")
     assert json.loads(Path("o/meadow.json").read_text())["kind"] == "relative"
     errors = [
-        np.abs(np.load(f"o/{index}.depth.npy") / frame.read_target() - 1).mean()
-        for index, frame in enumerate(frames)
+        np.abs(np.load(f"o/{index}.depth.npy") / frame.read_target() - 1).mean() for index, frame in enumerate(frames)
     ]
     assert np.mean(errors) < 0.2
 
@@ -160,7 +149,5 @@ def test_the_shipped_weights_measure_rooms_and_only_rooms(cli):
 def test_dino_follows_the_focal_length():
     model, picture = depthcli.load("dino"), room((320, 240)).read_image()
     np.testing.assert_allclose(
-        model.predict(picture, intrinsics=600).values,
-        2 * model.predict(picture, intrinsics=300).values,
-        rtol=1e-3,
+        model.predict(picture, intrinsics=600).values, 2 * model.predict(picture, intrinsics=300).values, rtol=1e-3
     )

@@ -17,8 +17,7 @@ CALIBRATION = "cam0=[500 0 118; 0 500 62; 0 0 1]\ndoffs=2\nbaseline=100\nwidth=2
 
 
 @pytest.mark.parametrize(
-    ("flags", "metres"),
-    [(["--intrinsics", 500, "--baseline", 0.1], 6.25), (["--intrinsics", "calib.txt"], 5)],
+    ("flags", "metres"), [(["--intrinsics", 500, "--baseline", 0.1], 6.25), (["--intrinsics", "calib.txt"], 5)]
 )
 def test_a_shifted_pair_gives_its_disparity_and_depth(cli, flags, metres):
     save("calib.txt", CALIBRATION)
@@ -52,19 +51,14 @@ def test_impossible_pairs_are_refused(left, right, cause):
         depthcli.load("sgbm").predict(left, right)
 
 
-@pytest.mark.parametrize(
-    "right", [SCENE[2:127, 8:245], LEFT, 0 * LEFT], ids=["slightly off", "the same view", "blank"]
-)
+@pytest.mark.parametrize("right", [SCENE[2:127, 8:245], LEFT, 0 * LEFT], ids=["slightly off", "the same view", "blank"])
 def test_merely_hard_pairs_are_not(right):
     assert depthcli.load("sgbm").predict(LEFT, right).values.shape == (125, 237)
 
 
 def test_folders_pair_by_name(cli):
     save("left/a.png", LEFT), save("right/a.bmp", RIGHT), save("left/b.png", LEFT)
-    assert (
-        "right/b.png"
-        in cli("predict", "left", "--right", "right", "--out", "o", "--format", "npy", status=1).stderr
-    )
+    assert "right/b.png" in cli("predict", "left", "--right", "right", "--out", "o", "--format", "npy", status=1).stderr
     assert np.median(np.load("o/a.disparity.npy")) == 8
 
 
@@ -74,9 +68,7 @@ def test_holes_take_the_background():
 
 
 def test_the_same_view_twice_wrecks_the_score(cli):
-    found = json.loads(
-        cli("eval", "sgbm", "--data", "synthetic", "--rooms", 8, "--same-view", "--json").stdout
-    )
+    found = json.loads(cli("eval", "sgbm", "--data", "synthetic", "--rooms", 8, "--same-view", "--json").stdout)
     pair, same = (result["metrics"]["bad2_noc"] for result in found["results"])
     assert pair < 30 and same > 95
 
@@ -94,9 +86,7 @@ class Mixer(depthcli.Network):
 
 
 def test_a_stereo_network_trains_scores_and_exports(install):
-    install(
-        ModelSpec("mixer", "", Mixer, kind="disparity", recipe=Recipe(steps=4, batch_size=2, size=(32, 32)))
-    )
+    install(ModelSpec("mixer", "", Mixer, kind="disparity", recipe=Recipe(steps=4, batch_size=2, size=(32, 32))))
     depthcli.check_model("mixer")
     run = depthcli.train("mixer", data="synthetic", data_options=TINY_DATA).folder
     depthcli.export_onnx(run, "m.onnx")

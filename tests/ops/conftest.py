@@ -41,20 +41,12 @@ def case():
 
         pred, target = 2 + 0.2 * uniform(*shape), 1.9 + 0.4 * uniform(*shape)
         normals = torch.nn.functional.normalize(uniform(batch, 3, height, width) - 0.5, dim=1)
-        unknown = torch.tensor([0, -1, torch.nan, torch.inf], dtype=torch.float64)[
-            (4 * uniform(*shape)).long()
-        ]
+        unknown = torch.tensor([0, -1, torch.nan, torch.inf], dtype=torch.float64)[(4 * uniform(*shape)).long()]
         target = torch.where(uniform(*shape) < known, target, unknown)
-        normals = torch.where(
-            uniform(batch, 1, height, width) < known, normals, unknown.clamp(min=0)[:, None]
-        )
-        intrinsics = (
-            torch.tensor([[30, 0.5, width / 2], [0, 35, height / 3], [0, 0, 1]]).double().repeat(batch, 1, 1)
-        )
+        normals = torch.where(uniform(batch, 1, height, width) < known, normals, unknown.clamp(min=0)[:, None])
+        intrinsics = torch.tensor([[30, 0.5, width / 2], [0, 35, height / 3], [0, 0, 1]]).double().repeat(batch, 1, 1)
         intrinsics[:, :2] *= 1 + uniform(batch, 2, 1)
         real = functional.COMPUTED_IN[dtype]
-        return pred.to(device, dtype).requires_grad_(), *(
-            t.to(device, real) for t in (target, normals, intrinsics)
-        )
+        return pred.to(device, dtype).requires_grad_(), *(t.to(device, real) for t in (target, normals, intrinsics))
 
     return make

@@ -21,10 +21,7 @@ def test_opcheck(native_device, case, dtype):
     calls = [
         (registration.loss, (pred, target, normals, intrinsics, 0.1, True, True)),
         (registration.loss, (pred.detach(), target, normals, intrinsics[0], 0.1, False, False)),
-        (
-            registration.loss_backward,
-            (target.new_ones(()), None, None, counts, slopes, 0.1, pred.detach().clone()),
-        ),
+        (registration.loss_backward, (target.new_ones(()), None, None, counts, slopes, 0.1, pred.detach().clone())),
         (registration.normals, (pred, intrinsics)),
         (registration.normals_backward, (normals, pred.detach(), intrinsics)),
     ]
@@ -42,9 +39,7 @@ def test_compiles_as_one_graph(native_device, case):
     compiled = torch.compile(objective, fullgraph=True)
     for shape in [(2, 5, 7), (3, 9, 20)]:
         inputs = case(shape, native_device)
-        results = [
-            (value := f(*inputs), torch.autograd.grad(value, inputs[0])) for f in (compiled, objective)
-        ]
+        results = [(value := f(*inputs), torch.autograd.grad(value, inputs[0])) for f in (compiled, objective)]
         assert_close(*results)
 
 
@@ -101,9 +96,7 @@ main(["doctor", "--json"])
     assert "install a C++17 compiler" in report["remedy"]
 
 
-@pytest.mark.skipif(
-    not os.environ.get("DEPTHCLI_REQUIRE_NATIVE"), reason="only CI insists on a compiler and nvcc"
-)
+@pytest.mark.skipif(not os.environ.get("DEPTHCLI_REQUIRE_NATIVE"), reason="only CI insists on a compiler and nvcc")
 def test_both_libraries_were_built(cli):
     report = json.loads(cli("doctor", "--json").stdout)
     assert report["backend"] == "native" and report["cuda"]["compiled"]

@@ -61,7 +61,6 @@ def test_a_model_trained_and_resumed_on_the_gpu_runs_on_the_cpu(cli):
     cli("train", "--resume", "--out", "run", "--steps", 20, "--device", "cuda")
     assert json.loads(cli("eval", "run", *TINY_DATA_FLAGS, "--device", "cuda", "--json").stdout)["count"] == 2
     maps = [
-        depthcli.load("run", device=d, precision="float32").predict(noise_picture()).values
-        for d in ("cuda", "cpu")
+        depthcli.load("run", device=d, precision="float32").predict(noise_picture()).values for d in ("cuda", "cpu")
     ]
     np.testing.assert_allclose(*maps, rtol=1e-2)

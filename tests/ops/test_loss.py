@@ -27,10 +27,7 @@ def assert_matches_textbook(inputs, form="oriented"):
     (gradient,) = torch.autograd.grad(loss.total, inputs[0])
     tolerance = 1e-10 if gradient.dtype == torch.float64 else 2e-5
     assert_close(
-        torch.stack(loss[:3]).double(),
-        torch.stack([depth + 0.3 * normal, depth, normal]),
-        rtol=tolerance,
-        atol=0,
+        torch.stack(loss[:3]).double(), torch.stack([depth + 0.3 * normal, depth, normal]), rtol=tolerance, atol=0
     )
     assert gradient.dtype == inputs[0].dtype
     limits = torch.finfo(gradient.dtype)
@@ -46,17 +43,7 @@ def test_matches_the_float64_textbook(device, case, dtype, form):
 
 @pytest.mark.parametrize(
     "shape",
-    [
-        (1, 1, 1),
-        (2, 1, 40),
-        (2, 40, 1),
-        (1, 2, 2),
-        (5, 3, 3),
-        (1, 16, 64),
-        (2, 17, 65),
-        (1, 301, 257),
-        (300, 2, 3),
-    ],
+    [(1, 1, 1), (2, 1, 40), (2, 40, 1), (1, 2, 2), (5, 3, 3), (1, 16, 64), (2, 17, 65), (1, 301, 257), (300, 2, 3)],
 )
 def test_shapes_at_the_ends_of_vectors_tiles_and_bands(device, case, shape):
     assert_matches_textbook(case(shape, device))
@@ -95,8 +82,7 @@ def test_gradcheck_of_each_output(device, case, form):
 def test_either_sign_of_the_true_normals_works(device, case):
     pred, target, normals, intrinsics = case((2, 9, 21), device)
     assert_close(
-        value_and_gradient(pred, target, -normals, intrinsics),
-        value_and_gradient(pred, target, normals, intrinsics),
+        value_and_gradient(pred, target, -normals, intrinsics), value_and_gradient(pred, target, normals, intrinsics)
     )
 
 
@@ -106,10 +92,7 @@ def test_layouts_do_not_matter(device, case):
     strided = pred.detach().mT.contiguous().mT[:, None].requires_grad_()
     spread = target.repeat_interleave(2, dim=2)[:, None, :, ::2]
     found = value_and_gradient(
-        strided,
-        spread,
-        normals.contiguous(memory_format=torch.channels_last),
-        intrinsics[0].mT.contiguous().mT,
+        strided, spread, normals.contiguous(memory_format=torch.channels_last), intrinsics[0].mT.contiguous().mT
     )
     assert_close(found, (value, gradient[:, None]))
 
@@ -141,11 +124,7 @@ def test_degenerate_predictions_stay_finite(device, case, dtype):
     _, target, normals, intrinsics = case((2, 9, 21), device, dtype)
     values = torch.tensor([0, 1e-12, -1, 1e-7, 1e-4, 1, 6e4], device=device)
     mixed = values[torch.randint(len(values), target.shape, generator=torch.Generator().manual_seed(0))]
-    for pred in (
-        *(torch.full_like(target, value) for value in values.tolist()),
-        target.nan_to_num(0, 0),
-        mixed,
-    ):
+    for pred in (*(torch.full_like(target, value) for value in values.tolist()), target.nan_to_num(0, 0), mixed):
         value, gradient = value_and_gradient(pred.to(dtype).requires_grad_(), target, normals, intrinsics)
         assert value.isfinite() and gradient.isfinite().all()
 

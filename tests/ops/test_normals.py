@@ -9,15 +9,11 @@ from support import plane
 CAMERA = Camera(50, 55, -8, -5, 23, 17)
 
 
-@pytest.mark.parametrize(
-    "normal", [(0, 0, 1), (0, 1, 0), (1, 0, 0)], ids=["front wall", "floor", "right wall"]
-)
+@pytest.mark.parametrize("normal", [(0, 0, 1), (0, 1, 0), (1, 0, 0)], ids=["front wall", "floor", "right wall"])
 def test_documented_signs(device, normal):
     depth = torch.from_numpy(plane(CAMERA, normal, 2))[None].to(device)
     normals = normals_from_depth(depth, torch.from_numpy(CAMERA.matrix).to(device))[0].cpu()
-    assert_close(
-        normals[:, :-1, :-1], torch.tensor(normal).float().view(3, 1, 1).expand(3, 16, 22), atol=1e-4, rtol=0
-    )
+    assert_close(normals[:, :-1, :-1], torch.tensor(normal).float().view(3, 1, 1).expand(3, 16, 22), atol=1e-4, rtol=0)
     assert not normals[:, -1].any() and not normals[:, :, -1].any()
 
 
@@ -27,9 +23,7 @@ def test_values_and_gradients_match_the_textbook(device, case, shape, dtype):
     depth, _, upstream, intrinsics = case(shape, device, dtype, known=1)
     upstream = upstream.to(dtype)
     exact = depth.detach().double().requires_grad_()
-    expected = torch.nn.functional.pad(
-        textbook_normals(exact, pixel_rays(exact, intrinsics.double())), (0, 1, 0, 1)
-    )
+    expected = torch.nn.functional.pad(textbook_normals(exact, pixel_rays(exact, intrinsics.double())), (0, 1, 0, 1))
     found = normals_from_depth(depth, intrinsics)
     tolerance = max(torch.finfo(dtype).eps, 1e-10 if dtype == torch.float64 else 1e-5)
     assert_close(found.double(), expected, atol=tolerance, rtol=0)

@@ -20,9 +20,7 @@ REGISTER = "import depthcli\n@depthcli.hookimpl\ndef register_models(register):\
 def python(*arguments, status=0):
     """A new process, which also sees what is installed in ./site."""
     env = os.environ | {"PYTHONPATH": str(Path("site").absolute())}
-    done = subprocess.run(
-        [sys.executable, *map(str, arguments)], env=env, capture_output=True, text=True, check=False
-    )
+    done = subprocess.run([sys.executable, *map(str, arguments)], env=env, capture_output=True, text=True, check=False)
     assert done.returncode == status, done.stdout + done.stderr
     return done
 
@@ -56,13 +54,11 @@ def test_a_new_model_works_with_every_command(cli):
     python("-m", "depthcli", "train", "my-net", *TINY_DATA_FLAGS, "--steps", 2, "--width", 8, "--out", "run")
     python("-m", "depthcli", "export", "run", "--out", "m.onnx")
     python("-m", "depthcli", "predict", save("a.png", noise_picture()), "--model", "run")
-    results = json.loads(
-        python("-m", "depthcli", "eval", "run", "m.onnx", *TINY_DATA_FLAGS, "--json").stdout
-    )["results"]
+    results = json.loads(python("-m", "depthcli", "eval", "run", "m.onnx", *TINY_DATA_FLAGS, "--json").stdout)[
+        "results"
+    ]
     assert results[0]["metrics"]["abs_rel"] == pytest.approx(results[1]["metrics"]["abs_rel"], rel=1e-2)
-    assert (
-        "Install the package 'depthcli-my-net'" in cli("predict", "a.png", "--model", "run", status=1).stderr
-    )
+    assert "Install the package 'depthcli-my-net'" in cli("predict", "a.png", "--model", "run", status=1).stderr
     assert "is not empty" in cli("plugins", "new", "my-net", status=1).stderr
 
 
@@ -80,11 +76,7 @@ def test_impossible_names(cli, name):
 
 def test_the_example_distribution():
     pip_install(shutil.copytree(EXAMPLE, "example"))
-    assert python("-m", "depthcli", "plugins", "check", "mean-map").stdout.split() == [
-        "ok",
-        "model",
-        "mean-map",
-    ]
+    assert python("-m", "depthcli", "plugins", "check", "mean-map").stdout.split() == ["ok", "model", "mean-map"]
 
 
 def test_broken_and_clashing_plugins_are_named_and_stop_nothing():
@@ -94,12 +86,8 @@ def test_broken_and_clashing_plugins_are_named_and_stop_nothing():
     fake_plugin("hollow", REGISTER.format("depthcli.ModelSpec('hollow', '', 'nowhere:Net')"))
     done = python("-m", "depthcli", "plugins", "list", "--json")
     assert {"eigen", "hollow"} <= {model["name"] for model in json.loads(done.stdout)["models"]}
-    assert all(
-        text in done.stderr for text in ("'crashes' of crashes is skipped", "boom", "'misspelt' of misspelt")
-    )
-    told = python("-m", "depthcli", "train", "simple", "--data", "synthetic", status=1).stderr.splitlines()[
-        -1
-    ]
+    assert all(text in done.stderr for text in ("'crashes' of crashes is skipped", "boom", "'misspelt' of misspelt"))
+    told = python("-m", "depthcli", "train", "simple", "--data", "synthetic", status=1).stderr.splitlines()[-1]
     assert "rival" in told and "depthcli" in told
     assert "nowhere:Net" in python("-m", "depthcli", "plugins", "check", "hollow", status=1).stdout
 
@@ -123,9 +111,7 @@ def test_help_and_listing_import_nothing_heavy(command):
 
 def test_weights_can_come_from_the_hub(install, tiny_run, monkeypatch):
     asked = []
-    monkeypatch.setattr(
-        "depthcli.plugin.models.fetch", lambda *names: asked.append(names) or tiny_run / names[1]
-    )
+    monkeypatch.setattr("depthcli.plugin.models.fetch", lambda *names: asked.append(names) or tiny_run / names[1])
     install(ModelSpec("published", "", "x:y", weights="hf:someone/net"))
     assert depthcli.load("published").kind == "depth" and asked == [("someone/net", "model.safetensors")]
 
@@ -163,6 +149,4 @@ def test_the_contract_catches_faults(install, fault, message):
 
 def test_everything_registered_meets_the_contract(cli):
     lines = cli("plugins", "check").stdout.splitlines()
-    assert {"dino", "eigen", "simple", "synthetic"} <= {
-        line.split()[2] for line in lines if line.startswith("ok")
-    }
+    assert {"dino", "eigen", "simple", "synthetic"} <= {line.split()[2] for line in lines if line.startswith("ok")}

@@ -71,9 +71,7 @@ def test_an_existing_folder_is_never_overwritten(cli, tiny_run):
 def test_a_runs_config_reproduces_it_and_options_override_it(cli, tiny_run):
     cli("train", "--config", tiny_run / "config.toml", "--out", "again")
     assert_same_weights("again", tiny_run)
-    cli(
-        "train", "simple", "--config", tiny_run / "config.toml", "--epochs", 1, "--lr", 0.01, "--out", "other"
-    )
+    cli("train", "simple", "--config", tiny_run / "config.toml", "--epochs", 1, "--lr", 0.01, "--out", "other")
     config = tomllib.loads(Path("other/config.toml").read_text())
     assert (config["epochs"], config["steps"], config["lr"], config["batch_size"]) == (1, 0, 0.01, 4)
 
@@ -90,21 +88,13 @@ def test_a_runs_config_reproduces_it_and_options_override_it(cli, tiny_run):
     ],
 )
 def test_wrong_settings_are_refused_by_name(cli, text, message):
-    assert (
-        message
-        in cli("train", "simple", "--data", "synthetic", "--config", save("c.toml", text), status=2).stderr
-    )
+    assert message in cli("train", "simple", "--data", "synthetic", "--config", save("c.toml", text), status=2).stderr
     assert not Path("runs").exists()
 
 
 def test_resuming_after_kills_and_signals_ends_on_the_same_bits():
     assert start(*LONG, "--out", "alone").wait() == 0
-    for step, number in (
-        (9, signal.SIGKILL),
-        (40, signal.SIGINT),
-        (70, signal.SIGKILL),
-        (100, signal.SIGTERM),
-    ):
+    for step, number in ((9, signal.SIGKILL), (40, signal.SIGINT), (70, signal.SIGKILL), (100, signal.SIGTERM)):
         process = start(*LONG, "--out", "troubled", "--resume")
         wait_for_step(process, "troubled", step)
         process.send_signal(number)
@@ -220,12 +210,8 @@ def test_when_a_rank_dies_the_rest_stop_and_the_run_resumes():
     flags = *LONG, "--devices", 2, "--device", "cpu", "--out", "run", "--resume"
     leader = start(*flags)
     wait_for_step(leader, "run", 9)
-    os.kill(
-        int(Path(f"/proc/{leader.pid}/task/{leader.pid}/children").read_text().split()[0]), signal.SIGKILL
-    )
+    os.kill(int(Path(f"/proc/{leader.pid}/task/{leader.pid}/children").read_text().split()[0]), signal.SIGKILL)
     told = leader.communicate(timeout=60)[1]
-    assert (
-        leader.returncode == 1 and "Another process of this run stopped" in told and "Traceback" not in told
-    )
+    assert leader.returncode == 1 and "Another process of this run stopped" in told and "Traceback" not in told
     assert "Resuming at step" in start(*flags).communicate()[1]
     assert depthcli.load("run").model.card.training["steps"] == 150

@@ -40,8 +40,7 @@ def train(tmp_path):
     for index in range(26):  # very unequal shares of known pixels
         known = np.arange(64) < 4 + 60 * (index % 3 == 0)
         save(
-            root / f"depth/{index}.png",
-            (known * (1000 + 100 * index + noise_picture()[..., 0] / 64)).astype(np.uint16),
+            root / f"depth/{index}.png", (known * (1000 + 100 * index + noise_picture()[..., 0] / 64)).astype(np.uint16)
         )
 
     def run(out, *flags):

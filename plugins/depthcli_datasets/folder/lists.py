@@ -2,6 +2,7 @@
 
 import csv
 import io
+import unicodedata
 from itertools import islice
 from pathlib import Path
 
@@ -12,19 +13,21 @@ DELIMITERS = ",;\t|"
 TITLE_LINES = 20
 
 
-def _find_headings(
-    text: str, stereo: bool | None
-) -> tuple[int, str, list[str | None], tuple[str, ...]] | None:
+def _find_headings(text: str, stereo: bool | None) -> tuple[int, str, list[str | None], tuple[str, ...]] | None:
     """The headings' line, the delimiter, each column's role, and the roles in use."""
     for number, line in enumerate(islice(io.StringIO(text), TITLE_LINES)):
         for delimiter in DELIMITERS:
             columns = [
-                role_of(cell)
-                for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+                role_of(cell) for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
             ]
             if needed := needed_roles(set(filter(None, columns)), stereo):
                 return number, delimiter, columns, needed
     return None
+
+
+def _plain(label: str) -> str:
+    """However it is typed, one scene must not end up on both sides of a split."""
+    return " ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")
 
 
 def read_list(path: Path, stereo: bool | None, problems: list[str]) -> list[Entry] | None:
@@ -34,9 +37,7 @@ def read_list(path: Path, stereo: bool | None, problems: list[str]) -> list[Entr
         if not (found := _find_headings(text, stereo)):
             return None
         start, delimiter, columns, needed = found
-        reader = csv.reader(
-            islice(io.StringIO(text), start + 1, None), delimiter=delimiter, skipinitialspace=True
-        )
+        reader = csv.reader(islice(io.StringIO(text), start + 1, None), delimiter=delimiter, skipinitialspace=True)
         rows = [(start + 1 + reader.line_num, [cell.strip() for cell in row]) for row in reader]
     if repeated := [role for role in columns if role and columns.count(role) > 1]:
         raise DepthcliError(f"{path}, line {start + 1}: two columns could be the {repeated[0]}. Rename one.")
@@ -51,14 +52,12 @@ def read_list(path: Path, stereo: bool | None, problems: list[str]) -> list[Entr
         if absent := [role for role, file in zip(needed, files, strict=True) if not file.is_file()]:
             problems.append(f"{path}, line {line}: there is no {absent[0]} file {cells.get(absent[0], '')!r}")
             continue
-        split = cells.get("split", "").lower()
+        split = _plain(cells.get("split", ""))
         if split and split not in SPLITS:
-            raise DepthcliError(
-                f"{path}, line {line}: the split must be train, val or test, not {cells['split']!r}"
-            )
-        scene = cells.get("scene") or str(files[0].parent).removeprefix(str(path.parent)).lstrip("/\\")
+            raise DepthcliError(f"{path}, line {line}: the split must be train, val or test, not {cells['split']!r}")
+        scene = _plain(cells.get("scene", "")) or str(files[0].parent).removeprefix(str(path.parent)).lstrip("/\\")
         right = files[2] if len(files) > 2 else None
-        entries.append(
-            Entry(files[0], files[1], right, scene, SPLITS.get(split or path.stem.lower()), path.parent)
-        )
+        entries.append(Entry(files[0], files[1], right, scene, SPLITS.get(split or path.stem.lower()), path.parent))
+    if not any(any(row) for _, row in rows):
+        problems.append(f"{path}: it has headings and no rows")
     return entries

@@ -4,15 +4,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from depthcli import (
-    Dataset,
-    DepthcliError,
-    FieldOfView,
-    Frame,
-    Protocol,
-    UsageError,
-    as_calibration,
-)
+from depthcli import Dataset, DepthcliError, FieldOfView, Frame, Protocol, UsageError, as_calibration
 from depthcli_datasets.folder.lists import read_list
 from depthcli_datasets.folder.roles import SPLITS, Entry
 from depthcli_datasets.folder.settings import check_scale, read_settings
@@ -24,18 +16,12 @@ def _entries(root: Path, stereo: bool | None, problems: list[str]) -> list[Entry
     tables = [root] if root.is_file() else keyed(root, r"(.+\.[ct]sv)").values()
     lists = {path: entries for path in tables if (entries := read_list(path, stereo, problems)) is not None}
     if len(lists) > 1 and not all(path.stem.lower() in SPLITS for path in lists):
-        raise DepthcliError(
-            f"{root}: {' and '.join(p.name for p in lists)} are both lists. Name one with --root."
-        )
+        raise DepthcliError(f"{root}: {' and '.join(p.name for p in lists)} are both lists. Name one with --root.")
     entries = (
-        [entry for entries in lists.values() for entry in entries]
-        if lists
-        else find_entries(root, stereo, problems)
+        [entry for entries in lists.values() for entry in entries] if lists else find_entries(root, stereo, problems)
     )
     if not (lists or entries):
-        problems += [
-            f"{path}: it has no headings such as image,depth or left,right,disparity" for path in tables
-        ]
+        problems += [f"{path}: it has no headings such as image,depth or left,right,disparity" for path in tables]
     return entries
 
 
@@ -52,12 +38,7 @@ def open_folder(
     problems: list[str] = []
     entries = _entries(root, None if task is None else task == "stereo", problems)
     top = root.parent if root.is_file() else root
-    given = {
-        "scale": scale,
-        "fov": fov,
-        "camera": intrinsics and as_calibration(intrinsics),
-        "max_depth": max_depth,
-    }
+    given = {"scale": scale, "fov": fov, "camera": intrinsics and as_calibration(intrinsics), "max_depth": max_depth}
 
     @cache
     def inherited(folder: Path) -> dict[str, Any]:
@@ -72,16 +53,12 @@ def open_folder(
     frames = []
     for home, group in by_home.items():
         settings = _override(inherited(home), {name: value for name, value in given.items() if value})
-        units = check_scale(
-            [entry.target for entry in group], settings.get("scale"), group[0].right is not None
-        )
+        units = check_scale([entry.target for entry in group], settings.get("scale"), group[0].right is not None)
         camera = FieldOfView(settings["fov"]) if "fov" in settings else settings.get("camera")
         for entry in group:
             split = None if entry.split == "train" and not has_val else entry.split
             name = name_below(top, entry.image)
-            frames.append(
-                Frame(name, entry.scene, entry.image, entry.target, units, camera, split, right=entry.right)
-            )
+            frames.append(Frame(name, entry.scene, entry.image, entry.target, units, camera, split, right=entry.right))
     farthest = max_depth or (inherited(top).get("max_depth") if frames else None)
     return Dataset(frames, Protocol(farthest=farthest or float("inf")), problems, scale_is_known=False)
 

@@ -5,19 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROLE_WORDS = {
-    "image": (
-        "image",
-        "images",
-        "img",
-        "imgs",
-        "rgb",
-        "color",
-        "colour",
-        "picture",
-        "pictures",
-        "photo",
-        "photos",
-    ),
+    "image": ("image", "images", "img", "imgs", "rgb", "color", "colour", "picture", "pictures", "photo", "photos"),
     "left": ("left",),
     "right": ("right",),
     "depth": ("depth", "depths"),
@@ -27,14 +15,7 @@ ROLE_WORDS = {
 }
 ROLES = {word: role for role, words in ROLE_WORDS.items() for word in words}
 FILLERS = re.compile(r"[\W_]*(file ?name|file|path|map|image)s?$")
-SPLITS = {
-    "train": "train",
-    "training": "train",
-    "val": "val",
-    "valid": "val",
-    "validation": "val",
-    "test": "test",
-}
+SPLITS = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
 
 
 def role_of(label: str) -> str | None:
@@ -46,13 +27,9 @@ def role_of(label: str) -> str | None:
 def needed_roles(present: set[str], stereo: bool | None) -> tuple[str, ...] | None:
     """The picture's role, the target's, and the right picture's if there is one."""
     picture = "image" if "image" in present else "left"
-    choices = {
-        False: (picture, "depth"),
-        True: ("left" if "left" in present else picture, "disparity", "right"),
-    }
+    choices = {False: (picture, "depth"), True: ("left" if "left" in present else picture, "disparity", "right")}
     return next(
-        (roles for kind, roles in choices.items() if stereo in (None, kind) and present.issuperset(roles)),
-        None,
+        (roles for kind, roles in choices.items() if stereo in (None, kind) and present.issuperset(roles)), None
     )
 
 

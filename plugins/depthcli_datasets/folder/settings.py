@@ -22,19 +22,7 @@ from depthcli_datasets.pairing import keyed
 
 NUMBERS = {name: Option(name, None, "", float, minimum=1e-9) for name in ("scale", "fov", "max_depth")}
 ALIASES = {"depth_scale": "scale", "disparity_scale": "scale"}
-CAMERA_KEYS = {
-    "fx",
-    "fy",
-    "cx",
-    "cy",
-    "width",
-    "height",
-    "intrinsics",
-    "k",
-    "camera_matrix",
-    "baseline",
-    "doffs",
-}
+CAMERA_KEYS = {"fx", "fy", "cx", "cy", "width", "height", "intrinsics", "k", "camera_matrix", "baseline", "doffs"}
 CAMERA_FILES = r"((?:camera[-_]?)?intrinsics?|camera|calib(?:ration)?|k)\.(?:txt|json|csv)"
 LARGEST_MEDIAN_METRES = 200
 ULTRALYTICS_SCALE = 1000
@@ -96,17 +84,13 @@ def check_scale(targets: list[Path], scale: float | None, stereo: bool) -> float
         read_stored(targets[0])  # says why none can be read
     whole = [path for path, values in samples.values() if values.dtype.kind != "f"]
     floats = {
-        path: values[np.isfinite(values) & (values > 0)]
-        for path, values in samples.values()
-        if path not in whole
+        path: values[np.isfinite(values) & (values > 0)] for path, values in samples.values() if path not in whole
     }
     example = "256 for KITTI's" if stereo else "1000 for millimetres, 5000 for TUM's, 256 for KITTI's"
     unit = "pixel" if stereo else "metre"
     advice = f"Give the stored units per {unit} with --scale, or as `scale` in a dataset.toml: {example}."
     if whole and scale is None:
-        raise DepthcliError(
-            f"{whole[0]}: it holds whole numbers, in a unit that the file does not say. {advice}"
-        )
+        raise DepthcliError(f"{whole[0]}: it holds whole numbers, in a unit that the file does not say. {advice}")
     if whole and floats and scale != 1:
         raise DepthcliError(
             f"{whole[0]} holds whole numbers and {next(iter(floats))} floats. One scale cannot be right for both."

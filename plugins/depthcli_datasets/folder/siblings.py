@@ -1,6 +1,7 @@
 """Pairs files by name across sibling folders."""
 
 import re
+import unicodedata
 from pathlib import Path
 
 from depthcli import IMAGE_SUFFIXES, MAP_SUFFIXES, DepthcliError, walk
@@ -21,9 +22,7 @@ def find_entries(root: Path, stereo: bool | None, problems: list[str]) -> list[E
         for role in needed:
             first, *others = (name for name in roles if roles[name] == role)
             if others:
-                raise DepthcliError(
-                    f"{home}: both {first}/ and {others[0]}/ could be the {role} folder. Rename one."
-                )
+                raise DepthcliError(f"{home}: both {first}/ and {others[0]}/ could be the {role} folder. Rename one.")
             files[role] = _files_in(home / first, MAP_SUFFIXES if role == needed[1] else IMAGE_SUFFIXES)
         folders[:] = [name for name in folders if name not in roles]
         if not files[needed[0]].keys() & files[needed[1]].keys():  # such as rgb_001 and depth_001
@@ -40,9 +39,7 @@ def find_entries(root: Path, stereo: bool | None, problems: list[str]) -> list[E
 
 def _add(files: Files, key: str, path: Path) -> None:
     if files.setdefault(key, path) is not path:
-        raise DepthcliError(
-            f"{files[key]} and {path.name} would pair with the same file. Remove or rename one."
-        )
+        raise DepthcliError(f"{files[key]} and {path.name} would pair with the same file. Remove or rename one.")
 
 
 def _files_in(top: Path, suffixes: frozenset[str]) -> Files:
@@ -52,7 +49,8 @@ def _files_in(top: Path, suffixes: frozenset[str]) -> Files:
         for name in names:
             stem, _, suffix = name.rpartition(".")
             if f".{suffix.lower()}" in suffixes:
-                _add(files, below + stem, folder / name)
+                # macOS and other systems spell an accent in different ways.
+                _add(files, unicodedata.normalize("NFC", below + stem), folder / name)
     return files
 
 

@@ -22,11 +22,7 @@ def _baseline(seed: Seed) -> float:
 def _render(seed: Seed, camera: Camera, right: bool) -> Rendering:
     random = np.random.default_rng(seed)
     room = furnish(random)
-    position = room.size * random.uniform((-0.22, 0, -0.22), (0.22, 0, 0.22)) + (
-        0,
-        random.uniform(1.15, 1.7),
-        0,
-    )
+    position = room.size * random.uniform((-0.22, 0, -0.22), (0.22, 0, 0.22)) + (0, random.uniform(1.15, 1.7), 0)
     # Looking past the middle of the room keeps the picture from being one bare wall.
     yaw = math.atan2(-position[0], -position[2]) + random.uniform(-0.6, 0.6)
     pitch, roll = random.uniform(0.05, 0.35), random.normal(0, 0.02)
@@ -50,9 +46,7 @@ def _disparity(seed: Seed, camera: Camera, right: bool) -> Array:
 def _visible(seed: Seed, camera: Camera) -> Array:
     left, right = _disparity(seed, camera, False), _disparity(seed, camera, True)
     columns = np.rint(np.arange(camera.width) - left).astype(np.intp)
-    visible: Array = (columns >= 0) & (
-        np.abs(np.take_along_axis(right, columns.clip(min=0), axis=1) - left) < 1
-    )
+    visible: Array = (columns >= 0) & (np.abs(np.take_along_axis(right, columns.clip(min=0), axis=1) - left) < 1)
     return visible
 
 
@@ -69,9 +63,7 @@ def _frame(split: str, seed: Seed, camera: Camera, stereo: bool) -> Frame:
     )  # fmt: skip
 
 
-def open_synthetic(
-    root: None, rooms: int, resolution: tuple[int, int], room_seed: int, task: str | None
-) -> Dataset:
+def open_synthetic(root: None, rooms: int, resolution: tuple[int, int], room_seed: int, task: str | None) -> Dataset:
     camera = Camera.from_long_fov(FOV, resolution)
     counts = {"train": rooms, "val": max(1, rooms // 8), "test": max(1, rooms // 8)}
     frames = [

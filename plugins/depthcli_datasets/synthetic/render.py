@@ -110,9 +110,9 @@ def render(room: Room, pose: Pose, camera: Camera, random: np.random.Generator) 
             np.minimum(depth[window], distances, out=depth[window])
 
     points = origin + rays * depth
-    shapes = np.array(
-        [[*s.centre, *s.half, np.cos(s.yaw), np.sin(s.yaw), s.round] for s in room.solids], np.float32
-    ).T[:, which]
+    shapes = np.array([[*s.centre, *s.half, np.cos(s.yaw), np.sin(s.yaw), s.round] for s in room.solids], np.float32).T[
+        :, which
+    ]
     offset, half, (cos, sin, is_round) = points - shapes[:3], shapes[3:6], shapes[6:]
     local = np.stack([cos * offset[0] - sin * offset[2], offset[1], sin * offset[0] + cos * offset[2]])
     face = (np.abs(local) - half).argmax(0)

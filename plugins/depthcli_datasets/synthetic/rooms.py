@@ -82,9 +82,7 @@ class Spot:
     random: Random
     solids: list[Solid]
 
-    def add(
-        self, x: float, bottom: float, back: float, size: Vector, material: Material, round: bool = False
-    ) -> None:
+    def add(self, x: float, bottom: float, back: float, size: Vector, material: Material, round: bool = False) -> None:
         half = np.array(size, np.float32) / 2
         centre = self.origin + turn(self.yaw) @ np.array([x, bottom + half[1], back + half[2]])
         self.solids.append(Solid(centre.astype(np.float32), half, self.yaw, material, round))
@@ -118,29 +116,17 @@ def _shelves(spot: Spot, width: float) -> None:
         spot.add(side * width, 0, 0, (0.03, 0.38 * levels + 0.08, 0.32), wood)
     for level in range(levels + 1):
         spot.add(0, 0.05 + 0.38 * level, 0, (width, 0.03, 0.31), wood)
-        books = Material(
-            _colour(spot.random, 0.8, 0.5), _colour(spot.random, 0.4, 0.9), (1, 1), (0.04, 100), 1, 0.003
-        )
+        books = Material(_colour(spot.random, 0.8, 0.5), _colour(spot.random, 0.4, 0.9), (1, 1), (0.04, 100), 1, 0.003)
         filled = width * spot.random.uniform(0.4, 0.95)
         if level < levels:
             spot.add(
-                (filled - width) / 2,
-                0.08 + 0.38 * level,
-                0.02,
-                (filled, spot.random.uniform(0.2, 0.3), 0.22),
-                books,
+                (filled - width) / 2, 0.08 + 0.38 * level, 0.02, (filled, spot.random.uniform(0.2, 0.3), 0.22), books
             )
 
 
 def _cabinet(spot: Spot, width: float) -> None:
     height = spot.random.uniform(0.6, 1.1)
-    spot.add(
-        0,
-        0.08,
-        0,
-        (width, height - 0.08, 0.45),
-        _wood(spot.random)._replace(cell=(width / 2, 0.26), joint=0.008),
-    )
+    spot.add(0, 0.08, 0, (width, height - 0.08, 0.45), _wood(spot.random)._replace(cell=(width / 2, 0.26), joint=0.008))
     spot.legs(0, 0.02, (width - 0.05, 0.08, 0.4), _wood(spot.random))
     spot.clutter(width, height, 0.45)
     _picture(spot, width * 0.6)
@@ -148,9 +134,7 @@ def _cabinet(spot: Spot, width: float) -> None:
 
 def _bed(spot: Spot, width: float) -> None:
     spot.add(0, 0, 0, (width, 1.0, 0.06), _wood(spot.random))
-    spot.add(
-        0, 0.1, 0.06, (width, 0.42, 1.9), _cloth(spot.random)._replace(cell=(0.2, 0.2), cell_contrast=0.7)
-    )
+    spot.add(0, 0.1, 0.06, (width, 0.42, 1.9), _cloth(spot.random)._replace(cell=(0.2, 0.2), cell_contrast=0.7))
     for side in (-0.25, 0.25):
         spot.add(side * width, 0.47, 0.1, (0.45 * width, 0.2, 0.42), _paint(spot.random), round=True)
 
@@ -183,26 +167,14 @@ def _window(spot: Spot, width: float) -> None:
     width = min(width, 1.5) - 0.3
     spot.add(0, 0.9, 0, (width + 0.12, 1.22, 0.03), _paint(spot.random))
     spot.add(
-        0,
-        0.96,
-        0,
-        (width, 1.1, 0.035),
-        Material((0.8, 0.9, 1), (1, 1, 1), cell=(width / 2, 0.55), joint=0.03, glow=1),
+        0, 0.96, 0, (width, 1.1, 0.035), Material((0.8, 0.9, 1), (1, 1, 1), cell=(width / 2, 0.55), joint=0.03, glow=1)
     )
     curtain = _cloth(spot.random)._replace(grain=(0.05, 5))
     for side in (-0.5, 0.5):
         spot.add(side * (width + 0.15), 0.3, 0.04, (0.28, 1.95, 0.06), curtain)
 
 
-FURNITURE: tuple[Callable[[Spot, float], None], ...] = (
-    _sofa,
-    _shelves,
-    _cabinet,
-    _table,
-    _door,
-    _window,
-    _bed,
-)
+FURNITURE: tuple[Callable[[Spot, float], None], ...] = (_sofa, _shelves, _cabinet, _table, _door, _window, _bed)
 
 
 @dataclass
@@ -214,15 +186,11 @@ class Room:
 
 def furnish(random: Random) -> Room:
     width, height, depth = random.uniform(3.8, 7), random.uniform(2.4, 3), random.uniform(3.8, 7)
-    light = np.array(
-        [random.uniform(-0.2, 0.2) * width, height - 0.45, random.uniform(-0.2, 0.2) * depth], np.float32
-    )
+    light = np.array([random.uniform(-0.2, 0.2) * width, height - 0.45, random.uniform(-0.2, 0.2) * depth], np.float32)
     room = Room(np.array([width, height, depth]), light)
     middle = Spot(np.zeros(3), 0, random, room.solids)
     middle.add(0, -0.1, -depth / 2, (width, 0.1, depth), _flooring(random))
-    middle.add(
-        0, height, -depth / 2, (width, 0.1, depth), Material((0.92, 0.92, 0.9), (0.88, 0.88, 0.86), glow=0.3)
-    )
+    middle.add(0, height, -depth / 2, (width, 0.1, depth), Material((0.92, 0.92, 0.9), (0.88, 0.88, 0.86), glow=0.3))
     rug = _cloth(random)._replace(cell=(0.3, 0.3), cell_contrast=0.5)
     middle.add(0, 0, -depth / 5, (width / 2.5, 0.012, depth / 2.5), rug)
 

@@ -92,9 +92,7 @@ class Decoder(nn.Module):
         def times(factor: int, maps: Tensor) -> Tensor:
             return interpolate(maps, (factor * grid[0], factor * grid[1]), mode="bilinear")
 
-        places = torch.stack(
-            torch.meshgrid(*(_centres(side, image.device) for side in grid), indexing="ij"), dim=-1
-        )
+        places = torch.stack(torch.meshgrid(*(_centres(side, image.device) for side in grid), indexing="ij"), dim=-1)
         x = self.blocks((self.project(tokens).unflatten(1, grid) + self.place(places)).permute(0, 3, 1, 2))
         picture = self.picture(times(8, image))
         cells = pixel_shuffle(self.split(x), 2) + self.shrink(picture)
@@ -103,6 +101,4 @@ class Decoder(nn.Module):
         with torch.autocast(image.device.type, enabled=False):
             detail, tilt_x, tilt_y = self.patches(cells.float()).split(1, dim=1)
             level = MEAN_LOG_DEPTH + LEVEL_GAIN * times(2, self.level(x.float())) + DETAIL_GAIN * detail
-            return blend_patches(
-                level, TILT_GAIN * tilt_x, TILT_GAIN * tilt_y, times(8, votes.float().contiguous())
-            )
+            return blend_patches(level, TILT_GAIN * tilt_x, TILT_GAIN * tilt_y, times(8, votes.float().contiguous()))

@@ -65,16 +65,11 @@ class Dino(Network):
         features = self.encoder.begin(image)
         descriptor = self.encoder.describe(interpolate(image, GLANCE, mode="bilinear")).to(features.dtype)
         # The descriptor rides in one more row, so that it is cached with the features.
-        return torch.cat(
-            [features, pad(descriptor, (0, features.shape[2] - self.encoder.width))[:, None]], dim=1
-        )
+        return torch.cat([features, pad(descriptor, (0, features.shape[2] - self.encoder.width))[:, None]], dim=1)
 
     def forward(self, views: Views) -> Output:
         assert views.features is not None
-        tokens, descriptor = (
-            self.encoder.finish(views.features[:, :-1]),
-            views.features[:, -1, : self.encoder.width],
-        )
+        tokens, descriptor = (self.encoder.finish(views.features[:, :-1]), views.features[:, -1, : self.encoder.width])
         grid = views.image.shape[2] // PATCH, views.image.shape[3] // PATCH
         log_depth = self.decoder(tokens, 4 * views.image - 2, grid)
         log_depth = log_depth if self.training else without_seams(log_depth)

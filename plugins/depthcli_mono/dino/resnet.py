@@ -18,13 +18,8 @@ class ResNet(nn.Module):
         super().__init__()
         transformers = require("transformers", "hub")
         transformers.logging.set_verbosity_error()
-        self.model = transformers.ResNetModel.from_pretrained(folder, use_safetensors=True).requires_grad_(
-            False
-        )
-        self.width, self.channels = (
-            self.model.config.hidden_sizes[-1],
-            sum(self.model.config.hidden_sizes[1:]),
-        )
+        self.model = transformers.ResNetModel.from_pretrained(folder, use_safetensors=True).requires_grad_(False)
+        self.width, self.channels = (self.model.config.hidden_sizes[-1], sum(self.model.config.hidden_sizes[1:]))
         self.dtype = torch.float32
 
     def train(self, mode: bool = True) -> Self:

@@ -30,9 +30,7 @@ class AdaptedLinear(Frozen):
 
     def __init__(self, weights: Weights, names: list[str], adapted: bool) -> None:
         super().__init__()
-        self.hold(
-            **{part: torch.cat([weights[f"{name}.{part}"] for name in names]) for part in ("weight", "bias")}
-        )
+        self.hold(**{part: torch.cat([weights[f"{name}.{part}"] for name in names]) for part in ("weight", "bias")})
         outputs, inputs = self.weight.shape
         self.down = nn.Parameter(torch.randn(RANK, inputs) / inputs**0.5) if adapted else None
         self.up = nn.Parameter(torch.zeros(outputs, RANK)) if adapted else None
@@ -45,9 +43,7 @@ class AdaptedLinear(Frozen):
             self.merged = None  # the adapter is about to change
             flat = x.flatten(0, 1).to(self.weight.dtype)
             base = linear(flat, self.weight, self.bias)
-            return torch.addmm(base, linear(flat, self.down), self.up.T * ADAPTER_GAIN).unflatten(
-                0, x.shape[:2]
-            )
+            return torch.addmm(base, linear(flat, self.down), self.up.T * ADAPTER_GAIN).unflatten(0, x.shape[:2])
         if self.merged is None:
             with torch.autocast(x.device.type, enabled=False):
                 self.merged = (self.weight + ADAPTER_GAIN * self.up @ self.down).to(self.weight.dtype)
@@ -78,9 +74,7 @@ class Layer(Frozen):
         self.widen = load("mlp.weights_in" if self.gated else "mlp.fc1")
         self.narrow = load("mlp.weights_out" if self.gated else "mlp.fc2")
         self.hold(
-            norms=torch.stack(
-                [weights[f"{prefix}norm{i}.{part}"] for i in (1, 2) for part in ("weight", "bias")]
-            ),
+            norms=torch.stack([weights[f"{prefix}norm{i}.{part}"] for i in (1, 2) for part in ("weight", "bias")]),
             gains=torch.stack([weights[f"{prefix}layer_scale{i}.lambda1"] for i in (1, 2)]),
         )
 
@@ -130,11 +124,7 @@ class VisionTransformer(Frozen):
         self.dtype = dtype
         for module in self.modules():
             if isinstance(module, AdaptedLinear):
-                module.weight, module.bias, module.merged = (
-                    module.weight.to(dtype),
-                    module.bias.to(dtype),
-                    None,
-                )
+                module.weight, module.bias, module.merged = (module.weight.to(dtype), module.bias.to(dtype), None)
 
     def begin(self, image: Tensor) -> Tensor:
         """The frozen layers: (B, 1 + patches, C) with the taps so far, and the stream if layers remain."""
