@@ -10,6 +10,7 @@ from io import BytesIO
 from pathlib import Path
 from typing import Any
 
+import imageio.v3 as iio
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
@@ -142,9 +143,7 @@ def _exif_focal(image: Image.Image) -> float | None:
 
 
 def encode_image(pixels: Array, format: str = "png", **options: Any) -> bytes:
-    buffer = BytesIO()
-    Image.fromarray(pixels).save(buffer, format, **options)
-    return buffer.getvalue()
+    return iio.imwrite("<bytes>", pixels, plugin="pillow", extension=f".{format}", is_batch=False, **options)
 
 
 def write_png(path: Path, pixels: Array) -> None:

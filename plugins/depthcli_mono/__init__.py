@@ -7,9 +7,9 @@ from pathlib import Path
 from depthcli import ModelSpec, Option, Recipe, hookimpl
 
 DINO_QUICK = Recipe(
-    epochs=40, steps=4000, batch_size=8, optimizer="muon", lr=3e-3, weight_decay=0.3, cooldown=0.8,
+    epochs=28, steps=4000, batch_size=8, optimizer="muon", lr=3e-3, weight_decay=0.3, cooldown=0.8,
     normal_weight=1.0, size=(336, 252), target_size=(192, 144), zoom=2.2, zoom_share=0.5, rotation=10,
-    views=6, validate_every=20, options={"tune": False},
+    views=4, validate_every=14, options={"tune": False},
 )  # fmt: skip
 DINO_FULL = replace(
     DINO_QUICK, epochs=20, steps=0, views=0, validate_every=5, options={"tune": True, "adapted_layers": 8}
@@ -31,8 +31,8 @@ DINO = ModelSpec(
 )
 
 EIGEN_JOINT = Recipe(
-    optimizer="muon", lr=2e-4, weight_decay=0.1, size=(304, 228), target_size=(74, 55), zoom=1.25, zoom_share=0.5,
-    rotation=3,
+    epochs=8, optimizer="muon", lr=2e-4, weight_decay=0.1, size=(304, 228), target_size=(74, 55), zoom=1.25,
+    zoom_share=0.5, rotation=3,
 )  # fmt: skip
 EIGEN_PAPER = replace(
     EIGEN_JOINT, batch_size=32, optimizer="sgd", lr=1e-3, weight_decay=1e-4, warmup=0, cooldown=0, normal_weight=0,

@@ -18,8 +18,6 @@ from depthcli_mono.losses import log_errors, normal_term
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 SCALE_WEIGHT, SHAPE_WEIGHT = 0.35, 1.5
 ADAPTER_RATE = 0.25
-GLANCE = (9 * PATCH, 12 * PATCH)
-"""The height and width at which a picture is compared with the training ones."""
 
 
 def _load_encoder(source: str, adapted_layers: int, tune: bool) -> VisionTransformer | ResNet:
@@ -63,7 +61,9 @@ class Dino(Network):
             raise UsageError(f"Both sides of dino's size must be multiples of {PATCH}.")
         image = (views.image - self.statistics[0]) / self.statistics[1]
         features = self.encoder.begin(image)
-        descriptor = self.encoder.describe(interpolate(image, GLANCE, mode="bilinear")).to(features.dtype)
+        # Half the size is enough to tell a room from a street, at a quarter of the cost.
+        glance = [(side // PATCH + 1) // 2 * PATCH for side in image.shape[2:]]
+        descriptor = self.encoder.describe(interpolate(image, glance, mode="bilinear")).to(features.dtype)
         # The descriptor rides in one more row, so that it is cached with the features.
         return torch.cat([features, pad(descriptor, (0, features.shape[2] - self.encoder.width))[:, None]], dim=1)
 

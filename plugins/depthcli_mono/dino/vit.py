@@ -94,7 +94,7 @@ class VisionTransformer(Frozen):
     class_token: Tensor
     positions: Tensor
     last_norm: Tensor
-    familiar_above = 0.36
+    familiar_above = 0.41
 
     def __init__(self, config: dict[str, Any], weights: Weights, adapted_layers: int, tune: bool) -> None:
         super().__init__()
