@@ -8,12 +8,19 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import gelu, interpolate, layer_norm, linear, scaled_dot_product_attention, silu
+from torch.nn.functional import conv2d, gelu, interpolate, layer_norm, linear, scaled_dot_product_attention, silu
 
 PATCH = 14
 RANK, ADAPTER_GAIN = 16, 0.25
 MOST_TOKENS_FOR_PLAIN_ATTENTION = 1200
 Weights = dict[str, Tensor]
+
+
+def _linear(tokens: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    if weight.dtype != torch.float32 or not weight.is_cpu or torch.compiler.is_exporting():
+        return linear(tokens, weight, bias)
+    # As a convolution this goes to oneDNN rather than MKL, which runs at half speed on AMD processors.
+    return conv2d(tokens[:, :, None].permute(0, 3, 1, 2), weight[..., None, None], bias).flatten(2).mT
 
 
 class Frozen(nn.Module):
@@ -38,7 +45,7 @@ class AdaptedLinear(Frozen):
 
     def forward(self, x: Tensor, adapt: bool) -> Tensor:
         if not adapt or self.down is None or self.up is None:
-            return linear(x, self.weight, self.bias)
+            return _linear(x, self.weight, self.bias)
         if self.up.requires_grad and torch.is_grad_enabled():
             self.merged = None  # the adapter is about to change
             flat = x.flatten(0, 1).to(self.weight.dtype)
@@ -47,7 +54,7 @@ class AdaptedLinear(Frozen):
         if self.merged is None:
             with torch.autocast(x.device.type, enabled=False):
                 self.merged = (self.weight + ADAPTER_GAIN * self.up @ self.down).to(self.weight.dtype)
-        return linear(x, self.merged, self.bias)
+        return _linear(x, self.merged, self.bias)
 
 
 def _attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
