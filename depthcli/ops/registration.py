@@ -1,5 +1,6 @@
 """Schemas, fake kernels and autograd of the dispatcher ops that csrc/ implements."""
 
+import weakref
 from typing import Any
 
 import torch
@@ -53,7 +54,8 @@ class _Loss(torch.autograd.Function):
     ) -> tuple[Tensor, ...]:  # fmt: skip
         with torch._C._AutoDispatchBelowAutograd():
             outputs: tuple[Tensor, ...] = loss(depth, target, normals, intrinsics, weight, oriented, with_slopes)
-        ctx.save_for_backward(*outputs[3:])
+        ctx.save_for_backward(outputs[3], outputs[4].detach())
+        ctx.callers_slopes = weakref.ref(outputs[4])
         ctx.mark_non_differentiable(*outputs[3:])
         ctx.set_materialize_grads(False)
         ctx.settings = weight, depth.dtype
@@ -63,8 +65,12 @@ class _Loss(torch.autograd.Function):
     def backward(ctx: Any, *upstream: Tensor | None) -> tuple[Tensor | None, ...]:
         _refuse_second_derivatives()
         (counts, slopes), (weight, dtype) = ctx.saved_tensors, ctx.settings
-        # Unless the graph is kept, or is being traced, nothing reads the slopes again.
-        reusable = type(slopes) is Tensor and not torch._C._autograd._get_current_graph_task_keep_graph()
+        # The gradient takes the slopes' place unless a tracer, the op's caller or a kept graph needs them.
+        reusable = (
+            type(slopes) is Tensor
+            and ctx.callers_slopes() is None
+            and not torch._C._autograd._get_current_graph_task_keep_graph()
+        )
         gradient = slopes if reusable and slopes.dtype == dtype else slopes.new_empty(slopes.shape, dtype=dtype)
         loss_backward(*upstream[:3], counts, slopes, weight, gradient)
         return gradient, None, None, None, None, None, None
