@@ -84,7 +84,7 @@ class Network(nn.Module):
     """Set it if the last layers run outside autocast. bfloat16 would terrace the depth."""
     snap_edges: bool = False
     """Move depth edges onto the picture's edges when the prediction is enlarged."""
-    familiar_above: float = 0.26
+    familiar_above: float = 0.4
     """Below this cosine between a descriptor and the nearest training ones, depth is only relative."""
     fetched: tuple[str, ...] = ()
     """Submodules that the constructor loads and training leaves alone: not kept in model files."""

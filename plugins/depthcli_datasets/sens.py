@@ -34,7 +34,7 @@ class Recording:
         self.colour_shape = sides[1], sides[0], 3
         self.camera = Camera(k[0], k[5], k[2], k[6], sides[2], sides[3])
         with reading(path, "a .sens recording"):
-            if not 1 <= min(sides) <= max(sides) <= LONGEST_SIDE or not 0 < self.units_per_metre < np.inf:
+            if not 1 <= min(sides) <= max(sides) <= LONGEST_SIDE or not 1e-3 < self.units_per_metre < np.inf:
                 raise ValueError(f"the header's sizes {sides} or depth shift {self.units_per_metre:g} are impossible")
             if self.colour_coding not in (0, 1, 2) or self.depth_coding not in (RAW, ZLIB):
                 raise ValueError("the header names a compression other than raw, PNG, JPEG and zlib")

@@ -19,7 +19,7 @@ from depthcli.io.run_folder import RunFolder
 from depthcli.training.learner import Learner
 from support import TINY_FLAGS, TINY_RUN, noise_picture, save
 
-LONG = ("simple", *TINY_FLAGS, "--steps", 150, "--save-every", 3, "--validate-every", 100)
+LONG = ("simple", *TINY_FLAGS, "--steps", 250, "--save-every", 3, "--validate-every", 100)
 
 
 def weights(folder):
@@ -94,11 +94,13 @@ def test_wrong_settings_are_refused_by_name(cli, text, message):
 
 def test_resuming_after_kills_and_signals_ends_on_the_same_bits():
     assert start(*LONG, "--out", "alone").wait() == 0
-    for step, number in ((9, signal.SIGKILL), (40, signal.SIGINT), (70, signal.SIGKILL), (100, signal.SIGTERM)):
+    step = 0
+    for number in (signal.SIGKILL, signal.SIGINT, signal.SIGKILL, signal.SIGTERM):
         process = start(*LONG, "--out", "troubled", "--resume")
-        wait_for_step(process, "troubled", step)
+        wait_for_step(process, "troubled", step + 10)
         process.send_signal(number)
         told = process.communicate()[1]
+        step = RunFolder(Path("troubled")).read_rows()[-1]["step"]
         if number != signal.SIGKILL:
             assert process.returncode == 130 and "Stopped and saved" in told and "Traceback" not in told
     assert start("--resume", "--out", "troubled").wait() == 0
@@ -214,4 +216,4 @@ def test_when_a_rank_dies_the_rest_stop_and_the_run_resumes():
     told = leader.communicate(timeout=60)[1]
     assert leader.returncode == 1 and "Another process of this run stopped" in told and "Traceback" not in told
     assert "Resuming at step" in start(*flags).communicate()[1]
-    assert depthcli.load("run").model.card.training["steps"] == 150
+    assert depthcli.load("run").model.card.training["steps"] == 250

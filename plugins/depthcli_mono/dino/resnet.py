@@ -12,7 +12,7 @@ from depthcli_mono.dino.vit import PATCH
 
 
 class ResNet(nn.Module):
-    familiar_above = 0.26
+    familiar_above = 0.44
 
     def __init__(self, folder: Path) -> None:
         super().__init__()
