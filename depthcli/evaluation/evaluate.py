@@ -1,6 +1,7 @@
 """The one evaluator, used by `depthcli eval` and by validation during training."""
 
 import logging
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -30,7 +31,8 @@ def describe_protocol(dataset: Dataset, split: str, kind: str, alignment: str) -
     if dataset.stereo:
         rules = ["bad pixels pooled, EPE averaged over pictures" if protocol.pooled_outliers else "mean over pictures"]
     else:
-        rules = [f"truth from {protocol.nearest:g} to {protocol.farthest:g} m, predictions clamped to that"]
+        farthest = f" to {protocol.farthest:g} m" if math.isfinite(protocol.farthest) else ""
+        rules = [f"truth from {protocol.nearest:g} m{farthest}, predictions clamped to that"]
         rules += [describe_alignment(kind, alignment), "mean over pictures, normals pooled over pixels"]
     return "; ".join([f"{dataset.name} {split}", protocol.name, *rules])
 
