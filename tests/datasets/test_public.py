@@ -10,6 +10,8 @@ import depthcli
 from depthcli import DepthcliError
 from depthcli.data.dataset import crop_slices
 from depthcli_datasets import sintel
+from depthcli_datasets.synthetic.render import Pose, render
+from depthcli_datasets.synthetic.rooms import furnish
 from depthcli_datasets.tum import associate
 from support import millimetres, noise_picture, save
 
@@ -234,3 +236,10 @@ def test_synthetic_rooms_follow_their_seed():
     assert np.array_equal(picture(), picture(rooms=3)) and not np.array_equal(picture(), picture(room_seed=1))
     depths = [frame.read_target() for frame in depthcli.open_dataset("synthetic", resolution="32x24", rooms=40).frames]
     assert np.min(depths) > 0.05 and np.max(depths) < 10
+
+
+def test_rays_parallel_to_the_walls_still_hit_them():
+    random = np.random.default_rng(0)
+    level = Pose(np.float32([0, 1.4, 0]), np.diag(np.float32([-1, -1, 1])))
+    depth = render(furnish(random), level, depthcli.Camera.centred(30, (33, 25)), random).depth
+    assert np.isfinite(depth).all() and depth.min() > 0

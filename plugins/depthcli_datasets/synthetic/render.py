@@ -45,7 +45,7 @@ def _distances(solid: Solid, origins: Array, directions: Array) -> Array:
             a, b = np.square(directions).sum(0), (directions * origins).sum(0)
             entry = (-b - np.sqrt(b * b - a * (np.square(origins).sum(0) - 1))) / a
             return np.where(entry > 0, entry, np.inf)
-        inverse = 1 / directions
+        inverse = 1 / np.where(directions == 0, np.float32(1e-12), directions)  # infinities would make NaN below
         middle, reach = -origins * inverse, np.abs(inverse)
         entry = (middle - reach).max(0)
         return np.where((entry > 0) & (entry <= (middle + reach).min(0)), entry, np.inf)
