@@ -46,6 +46,7 @@ from .plugin.network import Network as Network
 from .plugin.network import Output as Output
 from .plugin.network import Truth as Truth
 from .plugin.network import Views as Views
+from .plugin.network import to_pixels as to_pixels
 from .plugin.options import Option as Option
 from .plugin.recipe import Recipe as Recipe
 from .plugin.specs import DatasetSpec as DatasetSpec

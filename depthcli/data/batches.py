@@ -17,7 +17,7 @@ from depthcli.data.augment import augment_pairs, augment_pictures
 from depthcli.data.store import FrameStore, has_room
 from depthcli.geometry.arrays import Array
 from depthcli.io.files import cache_folder
-from depthcli.plugin.network import Truth, Views
+from depthcli.plugin.network import Truth, Views, to_pixels
 from depthcli.plugin.recipe import Recipe
 
 Batch = tuple[Views, Truth]
@@ -93,7 +93,7 @@ def _bytes(tensor: Tensor) -> Array:
 
 
 def _pack(pictures: Tensor | None) -> Tensor | None:
-    return None if pictures is None else (pictures.permute(0, 2, 3, 1) * 255).round().byte()
+    return None if pictures is None else to_pixels(pictures)
 
 
 def _unpack(pixels: Tensor | None) -> Tensor | None:

@@ -8,16 +8,15 @@ from typing import Any
 
 import safetensors.torch
 import torch
-from torch import Tensor
 
 from depthcli.errors import UsageError, require
-from depthcli.geometry.arrays import Array, Size
+from depthcli.geometry.arrays import Size
 from depthcli.geometry.camera import USUAL_FOV
 from depthcli.io.files import reading
 from depthcli.io.model_file import ModelCard
 from depthcli.io.version import FORMAT_VERSION, check_version
 from depthcli.plugin.models import Model
-from depthcli.plugin.network import Network, Output, Views
+from depthcli.plugin.network import Network, Output, Views, to_pixels
 from depthcli.plugin.specs import UNITS
 
 
@@ -55,11 +54,8 @@ class OnnxNetwork(Network):
         return picture
 
     def forward(self, views: Views) -> Output:
-        def pixels(picture: Tensor) -> Array:
-            return (picture[0].permute(1, 2, 0) * 255).round().byte().cpu().numpy()
-
-        feed = {"image": pixels(views.image), "intrinsics": views.intrinsics[0].cpu().numpy()}
-        feed |= {} if views.right is None else {"right": pixels(views.right)}
+        feed = {"image": to_pixels(views.image)[0].numpy(), "intrinsics": views.intrinsics[0].cpu().numpy()}
+        feed |= {} if views.right is None else {"right": to_pixels(views.right)[0].numpy()}
         found = dict(zip(self.outputs, map(torch.from_numpy, self.session.run(self.outputs, feed)), strict=True))
         return Output(found["coarse"], found.get("confidence"), found.get("descriptor"))
 

@@ -67,6 +67,11 @@ class Output(NamedTuple):
     """Anything that the network's own `loss` needs."""
 
 
+def to_pixels(pictures: Tensor) -> Tensor:
+    """From (B, 3, H, W) in 0 to 1, as `Views` holds them, to (B, H, W, 3) bytes on the CPU."""
+    return (pictures.permute(0, 2, 3, 1) * 255).round().byte().cpu()
+
+
 def resize_maps(maps: Tensor, size: Size) -> Tensor:
     """(B, h, w) maps, bilinearly."""
     if (maps.shape[2], maps.shape[1]) == size:

@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from depthcli.data.batches import Batches
 from depthcli.data.dataset import Dataset, Frame
@@ -10,14 +9,11 @@ from depthcli.data.store import FrameStore
 from depthcli.geometry.arrays import Array
 from depthcli.geometry.normals import estimate_normals
 from depthcli.io.colours import colour_map, colour_normals, value_range
+from depthcli.plugin.network import to_pixels
 from depthcli.plugin.recipe import Recipe
 from depthcli.report.sheets import Tile, contact_sheet, frame_camera
 
 SHOWN_RECIPE = Recipe(zoom=1.5, rotation=5)
-
-
-def _pixels(pictures: Tensor) -> Array:
-    return (pictures[0].permute(1, 2, 0) * 255).byte().numpy()
 
 
 def _row(frame: Frame, batches: Batches, index: int) -> list[Tile]:
@@ -29,12 +25,12 @@ def _row(frame: Frame, batches: Batches, index: int) -> list[Tile]:
         (f"{kind}, {span[0]:.3g} to {span[1]:.3g}", colour_map(target, kind, span)),
     ]
     augmented = [
-        ("augmented", _pixels(views.image)),
+        ("augmented", to_pixels(views.image)[0].numpy()),
         (f"augmented {kind}", colour_map(truth.values[0].numpy(), kind, span)),
     ]
     if right is not None and views.right is not None:
         stored.insert(1, ("right", right))
-        augmented.insert(1, ("augmented right", _pixels(views.right)))
+        augmented.insert(1, ("augmented right", to_pixels(views.right)[0].numpy()))
     elif truth.normals is not None:
         stored.append(("normals from depth", colour_normals(estimate_normals(target, frame_camera(frame, target)))))
         if frame.normals:

@@ -33,7 +33,11 @@ def name_below(root: Path, picture: Path) -> str:
     return below.removesuffix(picture.suffix).replace("\\", "/").lstrip("/")
 
 
+def walk_root(root: Path) -> Iterable[tuple[Path, list[str], list[str]]]:
+    """`walk`, for a root that may be a single file."""
+    return [(root.parent, [], [root.name])] if root.is_file() else walk(root)
+
+
 def find_files(root: Path, pattern: str) -> list[Path]:
     """Anywhere under the root, which may be such a file itself."""
-    folders = [(root.parent, [], [root.name])] if root.is_file() else walk(root)
-    return [path for folder, _, names in folders for path in keyed(folder, f"({pattern})", names).values()]
+    return [path for folder, _, names in walk_root(root) for path in keyed(folder, f"({pattern})", names).values()]

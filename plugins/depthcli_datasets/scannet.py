@@ -17,9 +17,8 @@ from depthcli import (
     read_size,
     read_text,
     reading,
-    walk,
 )
-from depthcli_datasets.pairing import Files, keyed, name_below, paired
+from depthcli_datasets.pairing import Files, keyed, name_below, paired, walk_root
 from depthcli_datasets.sens import Recording
 from depthcli_datasets.tiny_scannet import tiny_frames
 
@@ -46,7 +45,7 @@ def open_scannet(root: Path, stride: int | None) -> Dataset:
     scans: dict[str, Scan] = {}
     lists: Files = {}
     frames: list[Frame] = []
-    for folder, folders, names in [(root.parent, [], [root.name])] if root.is_file() else walk(root):
+    for folder, folders, names in walk_root(root):
         lists |= keyed(folder, r"scannet(v[12]_(?:train|val|test))\.txt", names)
         frames += tiny_frames(root, folder, names, problems)
         recordings = keyed(folder, r"(.+)\.sens", names)

@@ -1,6 +1,7 @@
 """Middlebury (Scharstein et al., 2014) and ETH3D (Schöps et al., 2017), which share a layout."""
 
 import re
+from collections import Counter
 from functools import partial
 from pathlib import Path
 
@@ -39,10 +40,10 @@ def _open(root: Path, take: str, protocol: Protocol) -> Dataset:
                 truths[key] = folder / name
 
     frames, problems = [], []
-    takes = [folder.name for folder, _ in pictured]
+    takes = Counter(folder.name for folder, _ in pictured)
     for folder, names in pictured:
         left = folder / "im0.png"
-        by_name = truths.get(folder.name) if takes.count(folder.name) == 1 else None
+        by_name = truths.get(folder.name) if takes[folder.name] == 1 else None
         truth = truths.get(folder) or truths.get((folder.parent.name, folder.name)) or by_name
         if truth is None or "im1.png" not in names:
             if "test" not in folder.parent.name:

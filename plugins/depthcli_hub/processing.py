@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from depthcli import require
+from depthcli import require, to_pixels
 
 Shape = tuple[int, int]
 
@@ -28,7 +28,7 @@ class Processing:
             )
 
     def before(self, image: Tensor) -> Tensor:
-        pictures = (image.permute(0, 2, 3, 1) * 255).round().byte().cpu().numpy()
+        pictures = to_pixels(image).numpy()
         inputs = self.processor(images=list(pictures), return_tensors="pt", input_data_format="channels_last")
         return inputs["pixel_values"].to(image.device)
 

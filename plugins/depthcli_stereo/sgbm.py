@@ -5,7 +5,7 @@ import math
 import numpy as np
 import torch
 
-from depthcli import Array, Network, Output, UsageError, Views, require
+from depthcli import Array, Network, Output, UsageError, Views, require, to_pixels
 
 BLOCK, CHANNELS = 5, 3
 SUBPIXELS = RANGE_STEP = 16
@@ -39,9 +39,7 @@ class Sgbm(Network):
 
     def forward(self, views: Views) -> Output:
         assert views.right is not None
-        left, right = (
-            (view.permute(0, 2, 3, 1) * 255).round().byte().cpu().numpy() for view in (views.image, views.right)
-        )
+        left, right = (to_pixels(view).numpy() for view in (views.image, views.right))
         raw = np.stack([self._match(*pair) for pair in zip(left, right, strict=True)])
         filled = np.stack([fill_from_background(found, found >= 0) for found in raw])
         return Output(torch.from_numpy(filled), confidence=torch.from_numpy(raw >= 0))
