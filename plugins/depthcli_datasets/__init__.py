@@ -30,6 +30,8 @@ DATASETS = (
         Option("rooms", 400, "How many training rooms; val and test get an eighth as many.", minimum=1, maximum=10**6),
         Option("resolution", (320, 240), "The size of the pictures.", tuple),
         Option("room_seed", 0, "Chooses the rooms.", minimum=0),
+        Option("clutter", 0.875, "The share of stereo pairs that show clutter, not a room.", minimum=0, maximum=1),
+        Option("textures", None, "A folder of photos to cover the clutter with.", str),
         TASK,
     ),
     _spec(

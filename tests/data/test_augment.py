@@ -59,7 +59,7 @@ def test_unknown_pixels_never_blend_into_known_ones():
 
 @pytest.mark.parametrize("has_right_target", [True, False])
 def test_pairs_still_match_at_their_disparity(has_right_target):
-    dataset = depthcli.open_dataset("synthetic", stereo=True, rooms=1)
+    dataset = depthcli.open_dataset("synthetic", stereo=True, rooms=1, clutter=0)
     frame = dataset.frames[0] if has_right_target else replace(dataset.frames[0], right_target=None)
     recipe = Recipe(size=(192, 128), zoom=1.3, colour=0)
     views, truth = batches(dataset.replace(frames=[frame]), recipe).load([(0, view) for view in range(12)])

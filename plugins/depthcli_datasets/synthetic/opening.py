@@ -1,17 +1,23 @@
-"""One picture of each rendered room."""
+"""One picture or pair of each rendered scene."""
 
 import math
+from collections.abc import Callable
 from functools import lru_cache, partial
+from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
-from depthcli import Array, Camera, Dataset, Frame, Protocol
+from depthcli import IMAGE_SUFFIXES, Array, Camera, Dataset, DepthcliError, Frame, Protocol, read_image, walk
 from depthcli_datasets.synthetic.render import Pose, Rendering, render
 from depthcli_datasets.synthetic.rooms import furnish, turn
 
 FOV = 63.3
 BASELINES = (0.06, 0.25)
+PHOTOS_TO_A_SCENE, PHOTO_SIDE = 3, 1024
 Seed = tuple[int, int, int]
+Sight = Callable[[bool], tuple[Array, Array]]
+"""A picture and its disparity: the right camera's if given True."""
 
 
 def _baseline(seed: Seed) -> float:
@@ -34,40 +40,74 @@ def _render(seed: Seed, camera: Camera, right: bool) -> Rendering:
     return render(room, pose, camera, np.random.default_rng([*seed, 2, right]))
 
 
-def _part(name: str, seed: Seed, camera: Camera, right: bool = False) -> Array:
-    part: Array = getattr(_render(seed, camera, right), name)
+def _room_part(name: str, seed: Seed, camera: Camera) -> Array:
+    part: Array = getattr(_render(seed, camera, False), name)
     return part
 
 
-def _disparity(seed: Seed, camera: Camera, right: bool) -> Array:
-    return camera.fx * _baseline(seed) / _part("depth", seed, camera, right)
+def _room_sight(seed: Seed, camera: Camera, right: bool) -> tuple[Array, Array]:
+    rendering = _render(seed, camera, right)
+    return rendering.image, camera.fx * _baseline(seed) / rendering.depth
 
 
-def _visible(seed: Seed, camera: Camera) -> Array:
-    left, right = _disparity(seed, camera, False), _disparity(seed, camera, True)
-    columns = np.rint(np.arange(camera.width) - left).astype(np.intp)
+@lru_cache(maxsize=16)
+def _clutter(seed: Seed, size: tuple[int, int], paths: tuple[Path, ...]) -> tuple[tuple[Array, Array], ...]:
+    from depthcli_datasets.synthetic.clutter import render_clutter  # only this needs torch
+
+    photos = [Image.fromarray(read_image(path)) for path in paths]
+    for photo in photos:
+        photo.thumbnail((PHOTO_SIDE, PHOTO_SIDE))
+    return render_clutter(np.random.default_rng(seed), size, photos)
+
+
+def _visible(sight: Sight) -> Array:
+    left, right = sight(False)[1], sight(True)[1]
+    columns = np.rint(np.arange(left.shape[1]) - left).astype(np.intp)
     visible: Array = (columns >= 0) & (np.abs(np.take_along_axis(right, columns.clip(min=0), axis=1) - left) < 1)
     return visible
 
 
-def _frame(split: str, seed: Seed, camera: Camera, stereo: bool) -> Frame:
-    name, image = f"{split}/room_{seed[2]:05d}", partial(_part, "image", seed, camera)
-    if not stereo:
-        depth, normals = (partial(_part, part, seed, camera) for part in ("depth", "normals"))
-        return Frame(name, name, image, depth, camera=camera, split=split, normals=normals)
+def _pair(name: str, split: str, camera: Camera, sight: Sight, files: tuple[Path, ...] = ()) -> Frame:
     return Frame(
-        name, name, image, partial(_disparity, seed, camera, False), camera=camera, split=split,
-        right=partial(image, right=True),
-        right_target=partial(_disparity, seed, camera, True),
-        visible=partial(_visible, seed, camera),
+        name, name, lambda: sight(False)[0], lambda: sight(False)[1], camera=camera, split=split, files=files,
+        right=lambda: sight(True)[0], right_target=lambda: sight(True)[1], visible=partial(_visible, sight),
     )  # fmt: skip
 
 
-def open_synthetic(root: None, rooms: int, resolution: tuple[int, int], room_seed: int, task: str | None) -> Dataset:
+def _frame(split: str, seed: Seed, camera: Camera, clutter: float | None, photos: list[Path]) -> Frame:
+    """`clutter` is None for single pictures."""
+    name = f"{split}/room_{seed[2]:05d}"
+    if clutter is None:
+        image, depth, normals = (partial(_room_part, part, seed, camera) for part in ("image", "depth", "normals"))
+        return Frame(name, name, image, depth, camera=camera, split=split, normals=normals)
+    random = np.random.default_rng([*seed, 3])
+    if random.random() >= clutter:
+        return _pair(name, split, camera, partial(_room_sight, seed, camera))
+    paths = tuple(photos[at] for at in random.integers(len(photos), size=PHOTOS_TO_A_SCENE)) if photos else ()
+    return _pair(name, split, camera, lambda right: _clutter(seed, camera.size, paths)[right], paths)
+
+
+def _find_photos(folder: Path) -> list[Path]:
+    files = (inner / name for inner, _, names in walk(folder) for name in names)
+    if photos := [path for path in files if path.suffix.lower() in IMAGE_SUFFIXES]:
+        return photos
+    raise DepthcliError(f"{folder}: found no photos to use as textures")
+
+
+def open_synthetic(
+    root: None,
+    rooms: int,
+    resolution: tuple[int, int],
+    room_seed: int,
+    clutter: float,
+    textures: str | None,
+    task: str | None,
+) -> Dataset:
     camera = Camera.from_long_fov(FOV, resolution)
+    photos = _find_photos(Path(textures).expanduser()) if textures else []
     counts = {"train": rooms, "val": max(1, rooms // 8), "test": max(1, rooms // 8)}
     frames = [
-        _frame(split, (room_seed, number, index), camera, task == "stereo")
+        _frame(split, (room_seed, number, index), camera, clutter if task == "stereo" else None, photos)
         for number, (split, count) in enumerate(counts.items())
         for index in range(count)
     ]

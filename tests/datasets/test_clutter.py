@@ -1,0 +1,38 @@
+import numpy as np
+import pytest
+
+import depthcli
+from depthcli import DepthcliError
+from depthcli_datasets.synthetic.clutter import Sheet, View, _draw, render_clutter
+from support import noise_picture, save
+
+
+def test_both_views_of_a_slanted_sheet_show_each_point_at_its_disparity():
+    columns = np.tile(np.arange(120, dtype=np.float32), (8, 1))
+    sheet = Sheet(-20, 0, np.dstack([columns] * 3), np.ones_like(columns), 4 + columns / 5)
+    left, right = views = [View(np.zeros((3, 8, 80), np.float32), np.zeros((8, 80), np.float32)) for _ in range(2)]
+    for view, side in zip(views, (1, -1), strict=True):
+        _draw(sheet, view, side, np.zeros((8, 80)), np.random.default_rng(0))
+    x = np.arange(30, 80)
+    assert np.interp(x - left.disparity[4, x], np.arange(80), right.image[0, 4]) == pytest.approx(
+        left.image[0, 4, x], abs=0.3
+    )
+    assert left.disparity[4, x] == pytest.approx(4 + left.image[0, 4, x] / 5, rel=0.02)
+
+
+def test_scenes_of_any_size_are_whole_and_repeatable():
+    draw = np.random.default_rng(0)
+    for seed, size in enumerate([(1, 1), *(tuple(draw.integers(1, 90, 2).tolist()) for _ in range(25))]):
+        (left, right), (again, _) = (render_clutter(np.random.default_rng(seed), size, []) for _ in range(2))
+        assert left.image.shape == right.image.shape == (*size[::-1], 3) and np.array_equal(left.image, again.image)
+        assert min(left.disparity.min(), right.disparity.min()) > 0
+
+
+def test_photos_become_textures(tmp_path):
+    def pictures(**options):
+        return [f.read_image() for f in depthcli.open_dataset("synthetic", stereo=True, rooms=1, **options).frames]
+
+    with pytest.raises(DepthcliError, match="found no photos"):
+        pictures(textures="photos")
+    save("a/0.png", noise_picture(3, 2)), save("b/0.png", 255 - noise_picture(3, 2))
+    assert not np.array_equal(pictures(textures="a"), pictures(textures="b"))
