@@ -41,6 +41,8 @@ from .io.maps import read_stored as read_stored
 from .ops.functional import DepthNormalLoss as DepthNormalLoss
 from .ops.functional import depth_normal_loss as depth_normal_loss
 from .ops.functional import normals_from_depth as normals_from_depth
+from .plugin.encoders import imagenet_scaled as imagenet_scaled
+from .plugin.encoders import load_resnet as load_resnet
 from .plugin.hooks import hookimpl as hookimpl
 from .plugin.network import Network as Network
 from .plugin.network import Output as Output

@@ -87,3 +87,11 @@ def rgbd_folder(root, count=4, settings="scale = 1000\nfx = 52\nfy = 52\ncx = 31
     if settings:
         save(root / "dataset.toml", settings)
     return root
+
+
+def tiny_resnet(folder="resnet"):
+    import transformers
+
+    config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8, 8, 16, 16], depths=[1, 1, 1, 1])
+    transformers.ResNetModel(config).save_pretrained(folder)
+    return str(Path(folder).absolute())

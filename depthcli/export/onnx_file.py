@@ -65,7 +65,7 @@ def _assemble(predictor: Predictor) -> Any:
     pictures = ["image", "right"][: 1 + predictor.stereo]
     trained = predictor.model.card.trained_size
     network = _trace(predictor, pictures, trained)
-    before = onnx.parser.parse_model(before_network(pictures, trained, predictor.model.network.size_multiple))
+    before = onnx.parser.parse_model(before_network(pictures, predictor.model.network, trained))
     after = onnx.parser.parse_model(after_network(predictor.kind, NEAREST_DEPTH))
     for part in (before, after):
         part.ir_version = network.ir_version

@@ -20,4 +20,6 @@ def resize_nearest(values: Array, size: Size) -> Array:
     columns, rows = (
         ((np.arange(new) + 0.5) * old / new).astype(np.intp) for new, old in zip(size, size_of(values), strict=True)
     )
+    if size[1] > len(values):  # columns are the slow axis, so they are picked while the rows are few
+        return values.take(columns, axis=1).take(rows, axis=0)
     return values.take(rows, axis=0).take(columns, axis=1)

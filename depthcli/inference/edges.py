@@ -7,12 +7,13 @@ suggest. Everything else is only interpolated, so texture never leaks into the d
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import grid_sample, interpolate, pad
+from torch.nn.functional import grid_sample, pad
 
 from depthcli.geometry.arrays import Array, size_of
-from depthcli.geometry.resize import resize_image
+from depthcli.geometry.resize import resize_image, resize_nearest
 from depthcli.plugin.network import resize_maps
 
 REACH = 4
@@ -65,20 +66,20 @@ def _ramps(inverse: Tensor, colours: Tensor) -> Tensor:
     return torch.cat([torch.stack([sureness, far[0].minimum(inverse), near[0].maximum(inverse), offset]), axis])
 
 
-def enlarge_along_edges(depth: Tensor, picture: Array) -> Tensor:
-    """From (h, w) positive depth on the CPU to the picture's size."""
+def enlarge_along_edges(depth: Tensor, picture: Array, smaller: Array) -> Tensor:
+    """From (h, w) positive depth on the CPU to the picture's size. `smaller` is the copy that the network saw."""
     width, height = size_of(picture)
     inverse = 1 / depth
     enlarged = resize_maps(inverse[None], (width, height))[0]
     if width <= depth.shape[1] or height <= depth.shape[0] or min(depth.shape) <= 2 * REACH:
         return 1 / enlarged
-    colours = torch.tensor(resize_image(picture, (depth.shape[1], depth.shape[0]))).permute(2, 0, 1).float()
+    colours = torch.tensor(resize_image(smaller, (depth.shape[1], depth.shape[0]))).permute(2, 0, 1).float()
     ramps = _ramps(inverse, colours)[None]
     touched = resize_maps(ramps[:, 0], (2 * depth.shape[1], 2 * depth.shape[0])) > 0
-    on_ramp = interpolate(touched[None].byte(), (height, width), mode="nearest-exact")
+    on_ramp = torch.from_numpy(np.flatnonzero(resize_nearest(touched[0].numpy(), (width, height))))
 
     flat = enlarged.view(-1)
-    for index in on_ramp.view(-1).nonzero()[:, 0].split(PIXELS_AT_ONCE):
+    for index in on_ramp.split(PIXELS_AT_ONCE):
         places = torch.stack([(2 * (index % width) + 1) / width - 1, (2 * (index // width) + 1) / height - 1], -1)
         sampled = grid_sample(ramps, places[None, None], padding_mode="border", align_corners=False)[0, :, 0]
         sureness, far, near, offset = sampled[:4]

@@ -1,7 +1,9 @@
 """Refuses stereo pairs that no matcher could get right, from where a few distinct patches are found."""
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+import torch
+from torch import Tensor
+from torch.nn.functional import adaptive_max_pool2d, avg_pool2d, conv2d, pad
 
 from depthcli.errors import DepthcliError
 from depthcli.geometry.arrays import Array, size_of
@@ -15,39 +17,37 @@ LARGEST_OFFSET = 3
 """Rows of the full picture. Real rectified pairs are off by one or two."""
 
 
-def _distinct_patches(grey: Array) -> list[tuple[int, int]]:
+def _patch_means(grey: Tensor) -> Tensor:
+    """By each patch's top-left corner."""
+    return avg_pool2d(avg_pool2d(grey[None], (PATCH, 1), 1), (1, PATCH), 1)[0]
+
+
+def _distinct_patches(grey: Tensor) -> list[tuple[int, int]]:
     """In each cell of a grid, the top-left corner of the patch that changes most in both directions."""
-    from scipy.ndimage import uniform_filter
-
-    down, across = np.gradient(grey)
-    xx, yy, xy = (uniform_filter(product, PATCH) for product in (across * across, down * down, across * down))
-    margin = PATCH // 2
-    strength = (xx + yy - np.hypot(xx - yy, 2 * xy))[margin:-margin, margin:-margin]
-    corners = []
-    for rows in np.array_split(np.arange(strength.shape[0]), CELLS):
-        for columns in np.array_split(np.arange(strength.shape[1]), CELLS):
-            row, column = divmod(int(strength[np.ix_(rows, columns)].argmax()), len(columns))
-            corners.append((int(rows[row]), int(columns[column])))
-    return corners
+    down, across = torch.gradient(grey)
+    xx, yy, xy = map(_patch_means, (across * across, down * down, across * down))
+    strength = xx + yy - torch.hypot(xx - yy, 2 * xy)
+    places = adaptive_max_pool2d(strength[None], (CELLS, CELLS), return_indices=True)[1].unique()
+    return [divmod(place, strength.shape[1]) for place in places.tolist()]
 
 
-def _shifts(left: Array, right: Array) -> Array:
+def _shifts(left: Tensor, right: Tensor) -> Array:
     """(N, 2): how far left, and how far down, each patch with one clear match lies in the right picture."""
-    from scipy.ndimage import uniform_filter
-
-    margin, shifts = PATCH // 2, []
-    variance = uniform_filter(right * right, PATCH) - uniform_filter(right, PATCH) ** 2
-    spread = PATCH * np.sqrt(np.maximum(variance, 1))[margin:-margin, margin:-margin]
-    windows = sliding_window_view(right, (PATCH, PATCH))
-    for row, column in _distinct_patches(left):
-        patch = left[row : row + PATCH, column : column + PATCH]
-        patch = (patch - patch.mean()) / (PATCH * max(patch.std(), 1))
-        band = slice(max(0, row - ROWS_SEARCHED), row + ROWS_SEARCHED + 1)
-        correlation = np.tensordot(windows[band], patch) / spread[band]
+    spread = PATCH * (_patch_means(right * right) - _patch_means(right) ** 2).clamp(min=1).sqrt().numpy()
+    corners = _distinct_patches(left)
+    patches = torch.stack([left[row : row + PATCH, column : column + PATCH] for row, column in corners])[:, None]
+    patches = (patches - patches.mean((2, 3), True)) / (PATCH * patches.std((2, 3), False, True).clamp(min=1))
+    padded = pad(right, (0, 0, ROWS_SEARCHED, ROWS_SEARCHED))
+    bands = torch.stack([padded[row : row + PATCH + 2 * ROWS_SEARCHED] for row, _ in corners])
+    shifts = []
+    for (row, column), products in zip(corners, conv2d(bands, patches, groups=len(corners)).numpy(), strict=True):
+        top = max(0, row - ROWS_SEARCHED)
+        within = spread[top : row + ROWS_SEARCHED + 1]
+        correlation = products[top - row + ROWS_SEARCHED :][: len(within)] / within
         best, (y, x) = correlation.max(), divmod(int(correlation.argmax()), correlation.shape[1])
         correlation[max(0, y - 2) : y + 3, max(0, x - 2) : x + 3] = 0
         if best > LEAST_CORRELATION and best - correlation.max() > LEAST_LEAD:
-            shifts.append((column - x, band.start + y - row))
+            shifts.append((column - x, top + y - row))
     return np.reshape(shifts, (-1, 2))
 
 
@@ -60,7 +60,8 @@ def check_pair(left: Array, right: Array) -> None:
     size = round(width / shrink), round(height / shrink)
     if min(size) < PATCH + CELLS:
         return
-    shifts = _shifts(*(resize_image(picture, size).mean(axis=2, dtype=np.float32) for picture in (left, right)))
+    greys = (resize_image(picture, size) @ np.full(3, 1 / 3, np.float32) for picture in (left, right))
+    shifts = _shifts(*map(torch.from_numpy, greys))
     if len(shifts) < FEWEST_MATCHES:
         return
     leftward, downward = shifts.T

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from depthcli.errors import DepthcliError, UsageError
-from depthcli.geometry.arrays import Array, Size, size_of
+from depthcli.geometry.arrays import Array, size_of
 from depthcli.geometry.camera import USUAL_FOV, Camera
 from depthcli.geometry.resize import resize_image
 from depthcli.inference.edges import enlarge_along_edges
@@ -76,11 +76,12 @@ class Predictor:
 
         network = self.model.network
         input_size = network.input_size(full_size, self.model.card.trained_size, size)
+        seen = [resize_image(view, input_size) for view in (picture.pixels, other) if view is not None]
         with torch.inference_mode():
-            output = self._run(picture.pixels, other, camera, input_size)
+            output = self._run(seen, camera)
             confidence = None if output.confidence is None else resize_maps(output.confidence, full_size)
             familiarity = self._familiarity(output.descriptor)
-            values = self._enlarge(output.values.cpu(), picture.pixels, input_size)
+            values = self._enlarge(output.values.cpu(), picture.pixels, seen[0])
         unfamiliar = self.kind == "depth" and familiarity is not None and familiarity < network.familiar_above
         return Prediction(
             values.numpy(),
@@ -133,24 +134,23 @@ class Predictor:
             return Camera.from_fov(fov, size), "fov"
         return picture.camera(self.model.card.fov or USUAL_FOV), "exif" if picture.focal else "assumed"
 
-    def _run(self, left: Array, right: Array | None, camera: Camera, size: Size) -> Output:
-        def batch(pixels: Array) -> Tensor:
-            return torch.tensor(resize_image(pixels, size), device=self.compute.device)[None].permute(0, 3, 1, 2) / 255
-
-        intrinsics = torch.tensor(camera.resized(size).matrix, device=self.compute.device)[None]
-        views = Views(batch(left), intrinsics, None if right is None else batch(right))
+    def _run(self, pictures: list[Array], camera: Camera) -> Output:
+        device, size = self.compute.device, size_of(pictures[0])
+        image, *right = (torch.tensor(pixels, device=device)[None].permute(0, 3, 1, 2) / 255 for pixels in pictures)
+        intrinsics = torch.tensor(camera.resized(size).matrix, device=device)[None]
+        views = Views(image, intrinsics, right[0] if right else None, scale=size[0] / camera.width)
         with self.compute.autocast():
             return self.model.network.run(views)
 
-    def _enlarge(self, values: Tensor, picture: Array, input_size: Size) -> Tensor:
+    def _enlarge(self, values: Tensor, picture: Array, seen: Array) -> Tensor:
         if not values.isfinite().all():
             raise DepthcliError(f"{self.name} predicted values that are not finite; its weights may be damaged.")
         if self.kind == "disparity":
-            values = values * (picture.shape[1] / input_size[0])
+            values = values * (picture.shape[1] / seen.shape[1])
         if self.kind != "inverse":
             values = values.clamp(min=NEAREST_DEPTH)  # zero would read as unknown
         if self.model.network.snap_edges:
-            return enlarge_along_edges(values[0], picture)
+            return enlarge_along_edges(values[0], picture, seen)
         return resize_maps(values, size_of(picture))[0]
 
     def _familiarity(self, descriptor: Tensor | None) -> float | None:

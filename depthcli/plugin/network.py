@@ -29,6 +29,8 @@ class Views:
     right: Tensor | None = None
     features: Tensor | None = None
     """What `Network.encode` returned for these pictures."""
+    scale: float = 1
+    """The width of `image` over that of the user's picture, for options that are given in its pixels."""
 
     @property
     def zoom(self) -> Tensor:
@@ -95,6 +97,8 @@ class Network(nn.Module):
     """Submodules that the constructor loads and training leaves alone: not kept in model files."""
     exportable: bool = True
     """Clear it if part of `forward` runs outside torch."""
+    longest_exported: int | None = None
+    """For a network that takes pictures at their own size: an export shrinks longer ones to this."""
     saved_options: Mapping[str, Any] = MappingProxyType({})
     """Values for the model's options that the constructor worked out, to be kept in its model file."""
     kind: str | None = None
@@ -130,8 +134,9 @@ class Network(nn.Module):
     def place(self, device: torch.device, dtype: torch.dtype) -> Self:
         """Moves to the device. Extend it to cast frozen weights to autocast's dtype ahead of time."""
         for module in self.to(device).modules():
-            if isinstance(module, nn.Conv2d | nn.ConvTranspose2d):
-                module.weight.data = module.weight.data.contiguous(memory_format=torch.channels_last)
+            if isinstance(module, nn.Conv2d | nn.ConvTranspose2d | nn.Conv3d | nn.ConvTranspose3d):
+                layout = torch.channels_last if module.weight.ndim == 4 else torch.channels_last_3d
+                module.weight.data = module.weight.data.contiguous(memory_format=layout)
         return self
 
     def input_size(self, picture: Size, trained: Size | None, longer_side: int | None) -> Size:

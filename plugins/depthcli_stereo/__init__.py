@@ -1,21 +1,58 @@
 """Models for disparity from a rectified pair."""
 
 from collections.abc import Callable
+from pathlib import Path
 
-from depthcli import ModelSpec, Option, hookimpl
+from depthcli import ModelSpec, Option, Recipe, hookimpl
 
 MAX_DISPARITY = Option(
-    "max_disparity", None, "The largest disparity, in pixels. [default: a quarter of the width]", int,
+    "max_disparity", None, "The largest disparity, in pixels. [default: 30% of the width; 25% for sgbm]", int,
     minimum=1, at_prediction=True,
 )  # fmt: skip
+
+STEREO = ModelSpec(
+    "stereo",
+    "A small network that matches the two views, with a confidence for each pixel.",
+    "depthcli_stereo.matcher.network:Stereo",
+    options=(MAX_DISPARITY,),
+    kind="disparity",
+    recipe=Recipe(
+        epochs=0, steps=2000, batch_size=2, optimizer="muon", lr=3e-3, weight_decay=0.05, warmup=0.02, cooldown=0.8,
+        size=(288, 160), zoom=1.3, zoom_share=0.4, validate_every=5,
+    ),
+    weights=Path(__file__).parent / "matcher" / "synthetic.safetensors",
+    licence="Apache-2.0; trained on rendered pairs, textured with NYU Depth v2's pictures",
+    default=True,
+)  # fmt: skip
+
+LATE_FUSION = ModelSpec(
+    "late-fusion",
+    "The classic experiment: two frozen ResNet encodings, joined by two linear layers.",
+    "depthcli_stereo.late_fusion:LateFusion",
+    options=(
+        Option("encoder", "microsoft/resnet-50", "A ResNet on the hub, or its folder.", at_prediction=True),
+        Option("train_filters", False, "Train the encoder too."),
+    ),
+    kind="disparity",
+    recipe=Recipe(
+        epochs=10, batch_size=4, optimizer="sgd", lr=1e-4, momentum=0.95, weight_decay=0, warmup=0, cooldown=0,
+        clip=100, size=(224, 224), colour=0, validate_every=5,
+    ),
+)  # fmt: skip
+
+SGBM = ModelSpec(
+    "sgbm",
+    "OpenCV's semi-global matcher, which needs no training.",
+    "depthcli_stereo.sgbm:Sgbm",
+    options=(MAX_DISPARITY,),
+    kind="disparity",
+    recipe=None,
+    pretrained=True,
+    licence="none needed",
+)
 
 
 @hookimpl
 def register_models(register: Callable[[ModelSpec], None]) -> None:
-    summary = "OpenCV's semi-global matcher, which needs no training."
-    register(
-        ModelSpec(
-            "sgbm", summary, "depthcli_stereo.sgbm:Sgbm", (MAX_DISPARITY,), "disparity",
-            recipe=None, pretrained=True, licence="none needed", default=True,
-        )
-    )  # fmt: skip
+    for spec in (STEREO, LATE_FUSION, SGBM):
+        register(spec)

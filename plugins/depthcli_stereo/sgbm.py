@@ -5,7 +5,7 @@ import math
 import numpy as np
 import torch
 
-from depthcli import Array, Network, Output, UsageError, Views, require, to_pixels
+from depthcli import Array, Network, Output, Views, require, to_pixels
 
 BLOCK, CHANNELS = 5, 3
 SUBPIXELS = RANGE_STEP = 16
@@ -30,24 +30,18 @@ class Sgbm(Network):
         super().__init__()
         self.cv2, self.max_disparity = require("cv2", "sgbm"), max_disparity
 
-    def input_size(
-        self, picture: tuple[int, int], trained: tuple[int, int] | None, longer_side: int | None
-    ) -> tuple[int, int]:
-        if longer_side and self.max_disparity:
-            raise UsageError("Give --size or --max-disparity, not both: the range is in pixels of the whole picture.")
-        return super().input_size(picture, trained, longer_side)
-
     def forward(self, views: Views) -> Output:
         assert views.right is not None
         left, right = (to_pixels(view).numpy() for view in (views.image, views.right))
-        raw = np.stack([self._match(*pair) for pair in zip(left, right, strict=True)])
+        reach = self.max_disparity * views.scale if self.max_disparity else left.shape[2] / 4
+        raw = np.stack([self._match(*pair, reach) for pair in zip(left, right, strict=True)])
         filled = np.stack([fill_from_background(found, found >= 0) for found in raw])
         return Output(torch.from_numpy(filled), confidence=torch.from_numpy(raw >= 0))
 
-    def _match(self, left: Array, right: Array) -> Array:
+    def _match(self, left: Array, right: Array, reach: float) -> Array:
         """Negative where there is no match."""
         height, width = left.shape[:2]
-        count = RANGE_STEP * math.ceil(min(width, self.max_disparity or width / 4) / RANGE_STEP)
+        count = RANGE_STEP * math.ceil(min(width, reach) / RANGE_STEP)
         fits = height * width * count <= MOST_COSTS_FOR_EIGHT_PATHS
         matcher = self.cv2.StereoSGBM_create(
             numDisparities=count, blockSize=BLOCK, P1=8 * CHANNELS * BLOCK**2, P2=32 * CHANNELS * BLOCK**2,

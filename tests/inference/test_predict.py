@@ -178,12 +178,12 @@ def test_edges_move_onto_the_pictures_edge():
     picture = np.zeros((120, 160, 3), np.uint8)
     picture[:, :83] = 200
     ramp = (1 + 2 * torch.sigmoid(1.5 * (torch.arange(40.0) - 19.5))).expand(30, 40)
-    row = enlarge_along_edges(ramp, picture)[60]
+    row = enlarge_along_edges(ramp, picture, picture)[60]
     assert row[:82].max() < 1.4 and row[84:].min() > 2.5
 
 
 def test_texture_does_not_leak_into_a_steep_plane():
     camera = depthcli.Camera.centred(130, (160, 120))
     small = plane(camera.resized((40, 30)), (0, 1, 0.6), 1.5)
-    enlarged = enlarge_along_edges(torch.from_numpy(small), noise_picture(160, 120)).numpy()
+    enlarged = enlarge_along_edges(torch.from_numpy(small), *[noise_picture(160, 120)] * 2).numpy()
     np.testing.assert_allclose(enlarged[3:-3], plane(camera, (0, 1, 0.6), 1.5)[3:-3], rtol=1e-4)

@@ -10,6 +10,7 @@ import depthcli
 from depthcli.io.model_file import StoredModel, write_model
 from depthcli.plugin.models import build_network, trained_card
 from depthcli.plugin.registry import registry
+from support import tiny_resnet
 
 OWN_NETWORKS = [
     spec for spec, owner in registry().models if owner.package == "depthcli" and spec.recipe and not spec.pretrained
@@ -18,11 +19,12 @@ OWN_NETWORKS = [
 
 def with_random_weights(spec):
     torch.manual_seed(0)
-    network = build_network(spec, {})
+    options = {"encoder": tiny_resnet()} if spec.name == "late-fusion" else {}
+    network = build_network(spec, options)
     for weight in network.parameters():
         weight.data += 0.003 * torch.randn_like(weight)
     path = Path("m.safetensors")
-    write_model(path, StoredModel(trained_card(spec, network, {}, spec.recipe.size), network.own_weights()))
+    write_model(path, StoredModel(trained_card(spec, network, options, spec.recipe.size), network.own_weights()))
     return path
 
 

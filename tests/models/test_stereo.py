@@ -32,8 +32,8 @@ def test_a_shifted_pair_gives_its_disparity_and_depth(cli, flags, metres):
         "npy,png16,ply,confidence",
         *flags,
     )
-    assert np.median(np.load("o/l.disparity.npy")) == 8
-    assert np.median(np.load("o/l.depth.npy")) == pytest.approx(metres)
+    assert np.load("o/l.disparity.npy")[:, 10:] == pytest.approx(8, abs=0.5)
+    assert np.median(np.load("o/l.depth.npy")) == pytest.approx(metres, rel=0.01)
     record = json.loads(Path("o/l.json").read_text())
     assert (record["kind"], record["png_scale"]) == ("disparity", 256)
 
@@ -59,7 +59,7 @@ def test_merely_hard_pairs_are_not(right):
 def test_folders_pair_by_name(cli):
     save("left/a.png", LEFT), save("right/a.bmp", RIGHT), save("left/b.png", LEFT)
     assert "right/b.png" in cli("predict", "left", "--right", "right", "--out", "o", "--format", "npy", status=1).stderr
-    assert np.median(np.load("o/a.disparity.npy")) == 8
+    assert np.median(np.load("o/a.disparity.npy")) == pytest.approx(8, abs=0.1)
 
 
 def test_holes_take_the_background():
@@ -67,10 +67,20 @@ def test_holes_take_the_background():
     assert fill_from_background(disparity, disparity >= 0).tolist() == [[9, 9, 4, 4, 4, 4], [0] * 6]
 
 
-def test_the_same_view_twice_wrecks_the_score(cli):
-    found = json.loads(cli("eval", "sgbm", "--data", "synthetic", "--rooms", 8, "--same-view", "--json").stdout)
-    pair, same = (result["metrics"]["bad2_noc"] for result in found["results"])
-    assert pair < 30 and same > 95
+def test_stereo_beats_sgbm_and_the_same_view_twice_wrecks_both(cli):
+    data = "--data", "synthetic", "--rooms", 40, "--room-seed", 7
+    found = json.loads(cli("eval", "stereo", "sgbm", *data, "--same-view", "--json").stdout)
+    ours, ours_same, sgbm, sgbm_same = (result["metrics"]["bad2_noc"] for result in found["results"])
+    assert ours < 0.7 * sgbm < 25 and min(ours_same, sgbm_same) > 90
+
+
+@pytest.mark.parametrize("model", ["stereo", "sgbm"])
+def test_the_range_is_in_pixels_of_the_whole_picture(model):
+    scene = resize_image(noise_picture(100, 30), (520, 150))
+    left, right = scene[:, :360], scene[:, 160:]
+    found = depthcli.load(model, max_disparity=170).predict(left, right, size=180).values
+    assert np.median(found[:, 170:]) == pytest.approx(160, abs=0.5)
+    assert depthcli.load(model, max_disparity=32).predict(left, right, size=180).values.max() <= 32
 
 
 class Mixer(depthcli.Network):

@@ -9,13 +9,12 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn.functional import interpolate, pad
 
-from depthcli import DepthcliError, Network, Output, Recipe, Truth, UsageError, Views, fetch, reading
+from depthcli import DepthcliError, Network, Output, Recipe, Truth, UsageError, Views, fetch, imagenet_scaled, reading
 from depthcli_mono.dino.decoder import Decoder, without_seams
 from depthcli_mono.dino.resnet import ResNet
 from depthcli_mono.dino.vit import PATCH, VisionTransformer
 from depthcli_mono.losses import log_errors, normal_term
 
-IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 SCALE_WEIGHT, SHAPE_WEIGHT = 0.35, 1.5
 ADAPTER_RATE = 0.25
 
@@ -32,7 +31,7 @@ def _load_encoder(source: str, adapted_layers: int, tune: bool) -> VisionTransfo
         if family == "resnet" and adapted_layers:
             raise UsageError("Only DINOv2 encoders take adapters.")
         if family == "resnet":
-            return ResNet(weights_file.parent)
+            return ResNet(source)
     raise DepthcliError(f"{source}: the encoder must be a DINOv2 or a ResNet, not {family!r}")
 
 
@@ -47,10 +46,6 @@ class Dino(Network):
         self.encoder = _load_encoder(encoder, adapted_layers, tune)
         self.decoder = Decoder(self.encoder.channels)
         self.familiar_above = self.encoder.familiar_above
-        self.statistics: Tensor
-        self.register_buffer(
-            "statistics", torch.tensor([IMAGENET_MEAN, IMAGENET_STD])[..., None, None], persistent=False
-        )
 
     def place(self, device: torch.device, dtype: torch.dtype) -> Self:
         self.encoder.cast(dtype)
@@ -59,7 +54,7 @@ class Dino(Network):
     def encode(self, views: Views) -> Tensor:
         if views.image.shape[2] % PATCH or views.image.shape[3] % PATCH:
             raise UsageError(f"Both sides of dino's size must be multiples of {PATCH}.")
-        image = (views.image - self.statistics[0]) / self.statistics[1]
+        image = imagenet_scaled(views.image)
         features = self.encoder.begin(image)
         # Half the size is enough to tell a room from a street, at a quarter of the cost.
         glance = [(side // PATCH + 1) // 2 * PATCH for side in image.shape[2:]]

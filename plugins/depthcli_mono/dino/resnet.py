@@ -1,24 +1,21 @@
 """A frozen ResNet in the place of DINOv2."""
 
-from pathlib import Path
 from typing import Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate, layer_norm
 
-from depthcli import require
+from depthcli import load_resnet
 from depthcli_mono.dino.vit import PATCH
 
 
 class ResNet(nn.Module):
     familiar_above = 0.44
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, source: str) -> None:
         super().__init__()
-        transformers = require("transformers", "hub")
-        transformers.logging.set_verbosity_error()
-        self.model = transformers.ResNetModel.from_pretrained(folder, use_safetensors=True).requires_grad_(False)
+        self.model = load_resnet(source)
         self.width, self.channels = (self.model.config.hidden_sizes[-1], sum(self.model.config.hidden_sizes[1:]))
         self.dtype = torch.float32
 

@@ -1,0 +1,1 @@
+"""The `stereo` network: features, a volume of their matches, and two refinements."""

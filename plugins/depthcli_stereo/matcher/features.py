@@ -1,0 +1,58 @@
+"""What is matched between the two pictures, and the context that guides the matching."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import interpolate
+
+from depthcli_stereo.matcher.layers import Merge, Residual, activated, convolution, joined
+
+HALF, QUARTER, EIGHTH, SIXTEENTH = 32, 48, 64, 96
+"""Channels, at each share of the picture's size."""
+
+
+def detail(pictures: Tensor) -> Tensor:
+    """Contrast with the surroundings. Exposure hardly changes it, and faint texture counts for much."""
+    coarse = interpolate(pictures, scale_factor=0.25, mode="bilinear", antialias=True)
+    around = interpolate(coarse, pictures.shape[2:], mode="bilinear")
+    contrast = 50 * (pictures - around) / (around + 0.08)
+    return 0.6 * contrast * (1 + contrast * contrast).sqrt().rsqrt()
+
+
+def _left_ones(both: Tensor) -> Tensor:
+    """Split with the channels last, or the gradient comes back in a layout that is slow to add."""
+    return both.permute(0, 2, 3, 1).chunk(2)[0].permute(0, 3, 1, 2)
+
+
+class Features(NamedTuple):
+    fine: Tensor
+    """At half size. Like `coarse`, it holds the left pictures and then the right ones."""
+    coarse: Tensor
+    """At an eighth."""
+    context: list[Tensor]
+    """Of the left pictures, at a half, a quarter, an eighth and a sixteenth."""
+
+
+class Encoder(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.to_half = nn.Sequential(activated(6, HALF, 4, 2), activated(HALF, HALF))
+        self.to_quarter = nn.Sequential(activated(HALF, QUARTER, 2, 2), activated(QUARTER, QUARTER))
+        self.to_eighth = nn.Sequential(activated(QUARTER, EIGHTH, 2, 2), Residual(EIGHTH))
+        self.to_sixteenth = nn.Sequential(activated(EIGHTH, SIXTEENTH, 2, 2), Residual(SIXTEENTH))
+        self.fine, self.coarse = convolution(HALF, HALF), convolution(EIGHTH, EIGHTH, 1)
+        self.merge_eighth, self.mix_eighth = Merge(SIXTEENTH, EIGHTH), activated(EIGHTH, EIGHTH)
+        self.merge_quarter, self.mix_quarter = Merge(EIGHTH, QUARTER), activated(QUARTER, QUARTER)
+
+    def forward(self, pictures: Tensor, details: Tensor) -> Features:
+        half = self.to_half(joined(details, 2 * torch.sqrt(pictures + 0.01) - 1.3))
+        quarter = self.to_quarter(half)
+        eighth = self.to_eighth(quarter)
+        fine, coarse = self.fine(half), self.coarse(eighth)
+
+        half, quarter, eighth = (_left_ones(both) for both in (half, quarter, eighth))
+        sixteenth = self.to_sixteenth(eighth)
+        eighth = self.mix_eighth(self.merge_eighth(sixteenth, eighth))
+        quarter = self.mix_quarter(self.merge_quarter(eighth, quarter))
+        return Features(fine, coarse, [half, quarter, eighth, sixteenth])

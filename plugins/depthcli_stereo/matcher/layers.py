@@ -1,0 +1,46 @@
+"""Convolutions over pictures (two axes) and over volumes (three). None uses batch statistics."""
+
+import torch
+from torch import Tensor, nn
+
+CONVOLUTIONS = {2: nn.Conv2d, 3: nn.Conv3d}
+ENLARGEMENTS = {2: nn.ConvTranspose2d, 3: nn.ConvTranspose3d}
+
+
+def convolution(inputs: int, outputs: int, side: int = 3, stride: int = 1, axes: int = 2, gain: float = 1) -> nn.Module:
+    layer = CONVOLUTIONS[axes](inputs, outputs, side, stride, (side - stride) // 2)
+    nn.init.normal_(layer.weight, std=gain * (2 / (inputs * side**axes)) ** 0.5)
+    nn.init.zeros_(layer.get_parameter("bias"))
+    return layer
+
+
+def activated(inputs: int, outputs: int, side: int = 3, stride: int = 1, axes: int = 2) -> nn.Module:
+    return nn.Sequential(convolution(inputs, outputs, side, stride, axes), nn.ReLU(inplace=True))
+
+
+class Residual(nn.Module):
+    def __init__(self, channels: int, axes: int = 2) -> None:
+        super().__init__()
+        self.first = activated(channels, channels, axes=axes)
+        self.second = convolution(channels, channels, axes=axes, gain=0.3)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.relu_(self.second(self.first(x)).add_(x))
+
+
+class Merge(nn.Module):
+    """Doubles a coarse map's size and adds it to a fine one."""
+
+    def __init__(self, coarse: int, fine: int, axes: int = 2) -> None:
+        super().__init__()
+        self.enlarge = ENLARGEMENTS[axes](coarse, fine, 2, 2, bias=False)
+        with torch.no_grad():  # it starts as a plain enlargement, with no chequering
+            self.enlarge.weight[:] = torch.randn(coarse, fine, *[1] * axes) * (0.5 / coarse) ** 0.5
+
+    def forward(self, coarse: Tensor, fine: Tensor) -> Tensor:
+        return torch.relu_(self.enlarge(coarse).add_(fine))
+
+
+def joined(*maps: Tensor) -> Tensor:
+    """Along the channels, in the first one's dtype, and laid out as convolutions are fastest."""
+    return torch.cat([part.permute(0, 2, 3, 1).to(maps[0].dtype) for part in maps], dim=3).permute(0, 3, 1, 2)

@@ -1,0 +1,95 @@
+"""Puts the stages together, for pictures of any size."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d, interpolate, pad
+
+from depthcli import Network, Output, Recipe, Truth, UsageError, Views
+from depthcli_stereo.matcher.features import Encoder, detail
+from depthcli_stereo.matcher.losses import choice_loss, trust_loss, volume_loss
+from depthcli_stereo.matcher.refinement import Choice, ToFullSize, ToHalfSize
+from depthcli_stereo.matcher.volume import BELOW_ZERO, GROUPS, Aggregation, correlate, level_disparities, two_peaks
+
+Size = tuple[int, int]
+MULTIPLE = 32
+FEWEST_TRAINED_ROWS = 3 * MULTIPLE
+"""For a volume of two rows, oneDNN's bfloat16 convolution returns garbage as its weights' gradient."""
+LONGEST_MATCHED, MOST_MATCHES = 1280, 2**29
+"""Pictures are halved until their longer side, and their pixels times disparities, are within these."""
+LONGEST_REFINED = 4096
+
+
+def _rounded_up(length: int, multiple: int) -> int:
+    return (length + multiple - 1) // multiple * multiple
+
+
+def _halvings(width: int, height: int, reach: int) -> int:
+    if torch.compiler.is_exporting():  # a graph has one set of steps; `longest_exported` bounds its memory
+        return 0
+    excess = max(1, max(width, height) / LONGEST_MATCHED, math.cbrt(width * height * reach / MOST_MATCHES))
+    return math.ceil(math.log2(excess))
+
+
+class Stereo(Network):
+    bfloat16_safe = True
+    longest_exported = LONGEST_MATCHED
+
+    def __init__(self, max_disparity: int | None) -> None:
+        super().__init__()
+        self.max_disparity = max_disparity
+        self.encoder, self.aggregation = Encoder(), Aggregation()
+        self.to_half_size, self.to_full_size = ToHalfSize(), ToFullSize()
+
+    def input_size(self, picture: Size, trained: Size | None, longer_side: int | None) -> Size:
+        return super().input_size(picture, trained, longer_side or min(max(picture), LONGEST_REFINED))
+
+    def forward(self, views: Views) -> Output:
+        assert views.right is not None
+        height, width = views.image.shape[2:]
+        limit = self.max_disparity and math.ceil(self.max_disparity * views.scale)
+        reach = torch.sym_min(width, limit or 3 * width // 10)
+        halvings = _halvings(width, height, reach)
+        if halvings and self.training:
+            raise UsageError(f"stereo trains on crops of at most {LONGEST_MATCHED}×{LONGEST_MATCHED // 2} pixels.")
+
+        across, down = (_rounded_up(side, MULTIPLE << halvings) - side for side in (width, height))
+        down = max(down, FEWEST_TRAINED_ROWS - height) if self.training else down
+        pyramid = [pad(torch.cat([views.image, views.right]), (0, across, 0, down), "replicate")]
+        for _ in range(halvings):
+            pyramid.append(avg_pool2d(pyramid[-1], 2))
+        details = detail(pyramid[-1])
+        logits, half, trust = self._match(pyramid.pop(), details, reach // 2**halvings)
+        confidence = trust.detach().sigmoid()
+        full = self.to_full_size(half.decide(), confidence, details)
+        while pyramid:
+            confidence = interpolate(confidence, scale_factor=2.0, mode="bilinear")
+            full = self.to_full_size(2 * full.decide(), confidence, detail(pyramid.pop()))
+
+        values = full.decide().clamp(0, limit)
+        confidence = interpolate(confidence, scale_factor=2.0, mode="bilinear")
+        values, confidence = (pad(maps, (0, -across, 0, -down)) for maps in (values, confidence))
+        return Output(values, confidence, extras=(logits, *half, *full, trust))
+
+    def _match(self, pictures: Tensor, details: Tensor, reach: int) -> tuple[Tensor, Choice, Tensor]:
+        span = _rounded_up(reach + BELOW_ZERO, MULTIPLE)
+        features = self.encoder(pictures, details)
+        matches = correlate(features.fine, span, 2)[:, :, 0]
+        logits = self.aggregation(matches, correlate(features.coarse, span, 8, GROUPS), features.context).float()
+        if self.max_disparity and not self.training:
+            logits = logits - 1e4 * (level_disparities(span, logits.device) > reach + 4)
+        return logits, *self.to_half_size(*two_peaks(logits.detach(), span), matches, span, features.context)
+
+    def loss(self, output: Output, truth: Truth, recipe: Recipe) -> dict[str, Tensor]:
+        logits, *choices, trust = output.extras
+        half, full = Choice(*choices[:2]), Choice(*choices[2:])
+        (width, height), (padded_height, padded_width) = recipe.size, full.logits.shape[2:]
+        known = interpolate(truth.values[:, None], (height, width), mode="nearest-exact")
+        known = pad(known, (0, padded_width - width, 0, padded_height - height))
+        return {
+            "volume": volume_loss(logits, known),
+            "half": choice_loss(half, known) / 2,
+            "full": choice_loss(full, known) / 2,
+            "trust": trust_loss(trust, full.decide(), known) / 4,
+        }

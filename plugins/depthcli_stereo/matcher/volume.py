@@ -1,0 +1,140 @@
+"""Scores every disparity at every pixel, and lets neighbours share their evidence.
+
+A volume's last axis runs from the largest disparity down, which is the order of the right picture's columns.
+"""
+
+from functools import reduce
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad, softplus
+
+from depthcli_stereo.matcher.features import EIGHTH, QUARTER, SIXTEENTH
+from depthcli_stereo.matcher.layers import Merge, Residual, activated, convolution
+
+BELOW_ZERO = 8
+"""The search goes this many pixels past zero, so that far things are not at the volume's edge."""
+GROUPS, KEY = 8, 8
+ROWS_AT_ONCE, LONG_RUN = 16, 128
+
+
+def correlate(features: Tensor, span: int, stride: int, groups: int = 1) -> Tensor:
+    """(B, h, groups, w, span / stride) cosines. `features` holds the left pictures, then the right ones."""
+    rows = features.permute(0, 2, 3, 1).unflatten(3, (groups, -1))
+    left, right = (rows * ((rows * rows).sum(4, keepdim=True) + 0.1).rsqrt().to(rows.dtype)).transpose(2, 3).chunk(2)
+    width, count, below = left.shape[3], span // stride, BELOW_ZERO // stride
+
+    def band(left: Tensor, right: Tensor) -> Tensor:
+        # A product of whole rows wastes sums but runs at full speed. Rows one longer then line its band up.
+        products = pad(left, (0, 0, 0, 1)) @ pad(right, (0, 0, count - 1 - below, below)).mT
+        return products.flatten(3)[..., : width * (width + count)].unflatten(3, (width, width + count))[..., :count]
+
+    if torch.compiler.is_exporting():
+        return band(left, right)
+    return torch.cat(list(map(band, left.split(ROWS_AT_ONCE, dim=1), right.split(ROWS_AT_ONCE, dim=1))), dim=1)
+
+
+def _weighted(volume: Tensor, weights: Tensor) -> Tensor:
+    """By a map of (B, C, h, w). Outside training it works in place, since a volume is large."""
+    cells, weights = volume.permute(0, 2, 3, 4, 1), weights.permute(0, 2, 3, 1)[:, :, :, None]
+    return (cells * weights if cells.requires_grad else cells.mul_(weights)).permute(0, 4, 1, 2, 3)
+
+
+class Spread(nn.Module):
+    """Averages a volume along whole rows, then whole columns, as far as the picture shows one surface.
+
+    This is what carries a match from the edges of a plain wall to its middle.
+    """
+
+    def __init__(self, context: int, channels: int) -> None:
+        super().__init__()
+        self.guide = convolution(context, 2 * (1 + 2 * KEY), 1, gain=0.3)
+        self.mix = convolution(channels, channels, 1, axes=3, gain=0.5)
+
+    @staticmethod
+    def _along_rows(cells: Tensor, guide: Tensor) -> Tensor:
+        barrier, query, key = guide.split([1, KEY, KEY], dim=3)
+        travelled = (softplus(barrier.float() - 2) + 0.01).cumsum(2)
+        affinity = query @ key.mT - (travelled - travelled.mT).abs()
+        return affinity.softmax(3).to(cells.dtype) @ cells
+
+    def forward(self, volume: Tensor, context: Tensor) -> Tensor:
+        across, down = self.guide(context).permute(0, 2, 3, 1).chunk(2, dim=3)
+        cells = self._along_rows(volume.permute(0, 2, 3, 4, 1).flatten(3), across)
+        cells = self._along_rows(cells.transpose(1, 2), down.transpose(1, 2)).transpose(1, 2).contiguous()
+        return torch.relu_(self.mix(cells.unflatten(3, (-1, volume.shape[1])).permute(0, 4, 1, 2, 3)).add_(volume))
+
+
+class Gate(nn.Module):
+    """Weighs a volume's channels by what the picture shows there, and by the best rival disparity."""
+
+    def __init__(self, context: int, channels: int) -> None:
+        super().__init__()
+        self.from_picture = convolution(context, channels, 1, gain=0.3)
+        self.from_rivals = convolution(channels, channels, 1, gain=0.1)
+
+    def forward(self, volume: Tensor, context: Tensor) -> Tensor:
+        cells = volume.permute(0, 2, 3, 4, 1)
+        # In two steps, since a maximum is fast only across long runs of numbers.
+        runs = cells.detach().unflatten(3, (-1, LONG_RUN // cells.shape[4])).flatten(4).amax(3)
+        best = reduce(torch.maximum, runs.split(cells.shape[4], dim=3))
+        weights = self.from_picture(context) + self.from_rivals(best.permute(0, 3, 1, 2))
+        return _weighted(volume, 2 * weights.sigmoid())
+
+
+class Aggregation(nn.Module):
+    """From the matches to (B, H/4, W/4, span/4) logits."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.first = activated(8, 16, axes=3)
+        self.to_eighth, self.coarse = convolution(16, 32, 2, 2, axes=3), convolution(GROUPS, 32, 1, axes=3)
+        self.at_eighth = activated(32, 32, axes=3)
+        self.to_sixteenth = nn.Sequential(activated(32, 48, 2, 2, axes=3), activated(48, 48, axes=3))
+        self.to_smallest = nn.Sequential(activated(48, 64, 2, 2, axes=3), Residual(64, axes=3))
+        self.merges = nn.ModuleList(Merge(coarse, fine, axes=3) for coarse, fine in ((64, 48), (48, 32), (32, 16)))
+        self.mixes = nn.ModuleList(activated(channels, channels, axes=3) for channels in (48, 32, 16))
+        self.gates = nn.ModuleList([Gate(QUARTER, 16), Gate(EIGHTH, 32), Gate(SIXTEENTH, 48)])
+        self.spreads = nn.ModuleList([Spread(SIXTEENTH, 48), Spread(EIGHTH, 32)])
+        self.score = convolution(QUARTER, 16, 1, gain=0.1)
+        nn.init.normal_(self.score.get_parameter("bias"), std=0.5)
+
+    def forward(self, fine: Tensor, coarse: Tensor, context: list[Tensor]) -> Tensor:
+        # Each 2×2×2 block of half-size matches becomes the channels of one cell, so none is lost.
+        blocks = fine.unflatten(3, (-1, 2)).unflatten(2, (-1, 2)).unflatten(1, (-1, 2))
+        quarter = self.first(blocks.permute(0, 1, 3, 5, 2, 4, 6).flatten(4).permute(0, 4, 1, 2, 3))
+        quarter = self.gates[0](quarter, context[1])
+        coarse = coarse.permute(0, 1, 3, 4, 2).contiguous().permute(0, 4, 1, 2, 3)
+        eighth = self.at_eighth(torch.relu_(self.to_eighth(quarter).add_(self.coarse(coarse))))
+        eighth = self.gates[1](eighth, context[2])
+        sixteenth = self.gates[2](self.to_sixteenth(eighth), context[3])
+
+        sixteenth = self.mixes[0](self.spreads[0](self.merges[0](self.to_smallest(sixteenth), sixteenth), context[3]))
+        eighth = self.mixes[1](self.spreads[1](self.merges[1](sixteenth, eighth), context[2]))
+        quarter = self.merges[2](eighth, quarter)
+        return _weighted(self.mixes[2](quarter), self.score(context[1])).permute(0, 2, 3, 4, 1).sum(4)
+
+
+def largest_disparity(span: int) -> int:
+    """That of the first half-size match. Each next one is 2 less; the logits start 1 lower, and step by 4."""
+    return span - BELOW_ZERO - 2
+
+
+def level_disparities(span: int, device: torch.device) -> Tensor:
+    return largest_disparity(span) - 1 - 4 * torch.arange(span // 4, device=device)
+
+
+def two_peaks(logits: Tensor, span: int) -> tuple[Tensor, Tensor]:
+    """The two likeliest disparities and their probabilities, each (B, 2, h, w).
+
+    The mean over all disparities would lie between two surfaces, on neither.
+    """
+    probability = pad(logits.softmax(3), (1, 1))
+    around, peaks, masses = torch.arange(3, device=logits.device), [], []
+    for _ in range(2):
+        cells = probability[..., 1:-1].argmax(3, keepdim=True) + around
+        shares = probability.gather(3, cells) + 1e-9
+        masses.append(shares.sum(3))
+        peaks.append((shares * (cells - 1)).sum(3) / masses[-1])
+        probability.scatter_(3, cells, 0)
+    return largest_disparity(span) - 1 - 4 * torch.stack(peaks, dim=1), torch.stack(masses, dim=1)

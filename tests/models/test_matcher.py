@@ -1,0 +1,71 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+
+import depthcli
+from depthcli.geometry.resize import resize_image
+from depthcli_stereo.matcher.refinement import Choice
+from depthcli_stereo.matcher.volume import correlate, largest_disparity, two_peaks
+from support import noise_picture
+
+
+@pytest.fixture(scope="module")
+def stereo():
+    return depthcli.load("stereo")
+
+
+def test_the_volume_holds_each_disparitys_cosine():
+    torch.manual_seed(0)
+    features = 100 * torch.randn(2, 8, 20, 48)
+    volume, unit = correlate(features, 32, 2)[0, :, 0], torch.nn.functional.normalize(features)
+    for level in range(16):
+        shift = largest_disparity(32) // 2 - level
+        expected = (unit[0] * unit[1].roll(shift, dims=2)).sum(0)
+        inside = (torch.arange(48) - shift >= 0) & (torch.arange(48) - shift < 48)
+        torch.testing.assert_close(volume[..., level], expected * inside, atol=1e-4, rtol=0)
+
+
+def test_two_surfaces_are_not_averaged():
+    logits = torch.tensor([1e-9, 0.3, 0.3, 1e-9, 1e-9, 1e-9, 0.1, 1e-9]).log().view(1, 1, 1, 8)
+    peaks, masses = two_peaks(logits, 32)
+    assert peaks.flatten().tolist() == pytest.approx([15, -3])
+    assert masses.flatten().tolist() == pytest.approx([6 / 7, 1 / 7])
+    choice = Choice(torch.tensor([10, 10.5, 30]).view(1, 3, 1, 1), torch.tensor([1.0, 1, 0.9]).view(1, 3, 1, 1))
+    assert choice.decide().item() == pytest.approx(10.25)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (1, 40), (40, 1), (33, 31), (1500, 3)])
+def test_any_size_works(stereo, size):
+    found = stereo.predict(*[noise_picture(*size)] * 2)
+    assert found.values.shape == found.confidence.shape == size[::-1] and np.isfinite(found.values).all()
+
+
+@pytest.mark.parametrize(("width", "shift"), [(400, 0), (400, 110), (1400, 37), (2700, 301)])
+def test_small_and_large_pictures_give_their_shift(stereo, width, shift):
+    scene = resize_image(noise_picture((width + shift) // 5, 40), (width + shift, 200))
+    found = stereo.predict(scene[:, :width], scene[:, shift:]).values[:, shift + 16 :]
+    assert np.percentile(np.abs(found - shift), 90) < 0.5
+
+
+def test_grey_and_unequal_exposure_match_too(stereo):
+    scene = resize_image(noise_picture(70, 30), (280, 120))[..., 0]
+    assert np.median(stereo.predict(scene[:, :260], scene[:, 20:] // 2).values) == pytest.approx(20, abs=0.2)
+
+
+def test_confidence_is_lower_where_it_is_wrong_and_where_it_is_hidden(stereo):
+    rows = []
+    for frame in depthcli.open_dataset("synthetic", stereo=True, rooms=3, room_seed=7).split("train"):
+        found = stereo.predict(frame.read_image(), frame.read_right())
+        rows.append([found.confidence, np.abs(found.values - frame.read_target()) < 1.5, frame.visible()])
+    confidence, right, visible = map(np.concatenate, zip(*rows, strict=True))
+    assert right[confidence > 0.9].mean() > 0.95 > 0.6 > right[confidence < 0.4].mean()
+    assert confidence[visible].mean() > confidence[~visible].mean() + 0.1
+
+
+def test_it_trains_on_crops_of_odd_sizes():
+    settings = {"data": "synthetic", "data_options": {"rooms": 2, "resolution": "96x64"}, "size": "90x50", "steps": 30}
+    rows = depthcli.train("stereo", **settings).folder.joinpath("metrics.jsonl").read_text().splitlines()
+    losses = [row["loss"] for row in map(json.loads, rows) if row["split"] == "train"]
+    assert losses[-1] < 0.9 * losses[0]
