@@ -48,23 +48,23 @@ def rolling_ground(shape: Shape, device: torch.device, dtype: torch.dtype = torc
     return pred, target.to(device), normals.to(device), intrinsics.repeat(batch, 1, 1).to(device)
 
 
-def _fused_loss(pred: Tensor, target: Tensor, normals: Tensor, intrinsics: Tensor) -> Tensor:
+def fused_loss(pred: Tensor, target: Tensor, normals: Tensor, intrinsics: Tensor) -> Tensor:
     return depth_normal_loss(pred, target, normals, intrinsics).total
 
 
-def _step(loss: Loss, inputs: Inputs) -> tuple[Tensor, Tensor]:
+def value_and_gradient(loss: Loss, inputs: Inputs) -> tuple[Tensor, Tensor]:
     value = loss(*inputs)
     return value, torch.autograd.grad(value, inputs[0])[0]
 
 
 def _check_agreement(losses: dict[str, Loss], inputs: Inputs) -> None:
     pred, target, normals, intrinsics = (tensor.double() for tensor in inputs)
-    value, gradient = _step(textbook_loss, (pred, target, normals, intrinsics))
+    value, gradient = value_and_gradient(textbook_loss, (pred, target, normals, intrinsics))
     tolerance = max(1e-3, torch.finfo(inputs[0].dtype).eps)
     # float16 cannot hold the tiny gradients of a mean over millions of pixels more finely than this.
     rounding = (gradient.to(inputs[0].dtype) - gradient).norm()
     for name, loss in losses.items():
-        found, found_gradient = _step(loss, inputs)
+        found, found_gradient = value_and_gradient(loss, inputs)
         close = (found_gradient - gradient).norm() <= tolerance * gradient.norm() + 4 * rounding
         if not (close and abs(found - value) <= 1e-4 * value):
             raise DepthcliError(f"{name} disagrees with the float64 textbook loss at {tuple(pred.shape)}")
@@ -72,14 +72,14 @@ def _check_agreement(losses: dict[str, Loss], inputs: Inputs) -> None:
 
 def bench_shape(shape: Shape, device: torch.device, dtype: torch.dtype, compiled: bool = True) -> list[Row]:
     inputs = rolling_ground(shape, device, dtype)
-    losses: dict[str, Loss] = {FUSED: _fused_loss, "eager": textbook_loss}
+    losses: dict[str, Loss] = {FUSED: fused_loss, "eager": textbook_loss}
     if compiled:
         torch.compiler.reset()
         losses["compiled textbook"] = torch.compile(textbook_loss, fullgraph=True, dynamic=False)
         losses["compiled short form"] = torch.compile(short_loss, fullgraph=True, dynamic=False)
     _check_agreement(losses, inputs)
 
-    calls: dict[str, Call] = {name: partial(_step, loss, inputs) for name, loss in losses.items()}
+    calls: dict[str, Call] = {name: partial(value_and_gradient, loss, inputs) for name, loss in losses.items()}
     calls[COPY] = partial(torch.empty_like(inputs[2]).copy_, inputs[2])  # 12 bytes in, 12 out
     seconds = race(calls, device)
     pixels = inputs[0].numel()

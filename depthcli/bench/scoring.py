@@ -8,7 +8,8 @@ import torch
 from PIL import Image
 from scipy.ndimage import maximum_filter, uniform_filter
 
-from depthcli.bench.comparison import Comparison, write_recording
+from depthcli.bench.comparison import Comparison
+from depthcli.bench.inputs import write_recording
 from depthcli.bench.timing import race
 from depthcli.data.dataset import Dataset, Frame, crop_slices
 from depthcli.data.opening import open_dataset
@@ -29,8 +30,13 @@ def _unit_normals(inverse: Array, across: Array, down: Array, camera: Camera) ->
     return normals / np.maximum(np.linalg.norm(normals, axis=2, keepdims=True), 1e-20)
 
 
-def _plain_normal_errors(pred: Array, truth: Array, camera: Camera) -> tuple[Array, Array]:
-    """Windowed and one-pixel errors, on every second pixel."""
+def _degrees(first: Array, second: Array) -> Array:
+    degrees: Array = np.degrees(np.arccos((first * second).sum(axis=2).clip(-1, 1)))
+    return degrees
+
+
+def _plain_normal_errors(pred: Array, truth: Array, camera: Camera) -> tuple[Array, Array, Array]:
+    """Windowed errors, one-pixel errors and ripple, on every second pixel."""
     small, grid = truth[:-1:2, :-1:2], camera.subsampled(2)
     radius = round(WINDOW_ANGLE * grid.fx)
     side, known = 2 * radius + 1, small > 0
@@ -60,11 +66,12 @@ def _plain_normal_errors(pred: Array, truth: Array, camera: Camera) -> tuple[Arr
         inverse, 2 * (1 / pred[:-1:2, 1::2] - inverse), 2 * (1 / pred[1::2, :-1:2] - inverse), grid
     )
     true_normals = windowed(small)
-    first, second = (
-        np.degrees(np.arccos((normals * true_normals).sum(axis=2).clip(-1, 1)))[usable]
-        for normals in (windowed(pred[:-1:2, :-1:2]), one_pixel)
-    )
-    return first, second
+    first, second = (_degrees(normals, true_normals)[usable] for normals in (windowed(pred[:-1:2, :-1:2]), one_pixel))
+    ripple = []
+    for axis in (0, 1):
+        p, g, m = (np.moveaxis(maps[::4, ::4], axis, 0) for maps in (one_pixel, true_normals, usable))
+        ripple.append(_degrees(p[1:], p[:-1])[m[1:] & m[:-1] & (_degrees(g[1:], g[:-1]) < 5)])
+    return first, second, np.concatenate(ripple)
 
 
 def plain_scores(dataset: Dataset, frames: list[Frame], folder: Path) -> dict[str, float]:
@@ -83,6 +90,7 @@ def plain_scores(dataset: Dataset, frames: list[Frame], folder: Path) -> dict[st
             {
                 "abs_rel": np.mean(np.abs(p - g) / g),
                 "sq_rel": np.mean((p - g) ** 2 / g),
+                "mae": np.mean(np.abs(p - g)),
                 "rmse": np.sqrt(np.mean((p - g) ** 2)),
                 "rmse_log": np.sqrt(np.mean(e**2)),
                 "silog": 100 * np.sqrt(np.mean(e**2) - np.mean(e) ** 2),
@@ -95,12 +103,13 @@ def plain_scores(dataset: Dataset, frames: list[Frame], folder: Path) -> dict[st
         angles.append(
             _plain_normal_errors(pred, truth * mask, camera.cropped(crop[1].start, crop[0].start, (640, 480)))
         )
-    windowed, one_pixel = (np.concatenate(errors) for errors in zip(*angles, strict=True))
+    windowed, one_pixel, ripple = (np.concatenate(errors) for errors in zip(*angles, strict=True))
     shares = {f"normal_{limit:g}".replace(".", "_"): 100 * np.mean(windowed < limit) for limit in (11.25, 22.5, 30)}
     pooled = {
         "normal_mean": windowed.mean(),
         "normal_median": np.median(windowed),
         "pixel_normal_mean": one_pixel.mean(),
+        "ripple": ripple.mean(),
     }
     return {name: float(np.mean([row[name] for row in rows])) for name in rows[0]} | {
         n: float(v) for n, v in (pooled | shares).items()

@@ -1,65 +1,81 @@
-"""A training step beside the loop that a textbook would give."""
+"""A training step of each model, beside a textbook loop or beside its own bare network."""
 
 import itertools
+import multiprocessing
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
 from pathlib import Path
 from unittest.mock import patch
 
-import numpy as np
 import torch
-from torch import Tensor
 
-from depthcli.bench.comparison import Comparison, write_recording
-from depthcli.bench.rivals import textbook_loss
-from depthcli.bench.timing import race
-from depthcli.data.dataset import Dataset, Frame
+from depthcli.bench.comparison import Comparison, compare
+from depthcli.bench.inputs import write_recording
+from depthcli.bench.textbook import PLAIN_LAYERS, textbook_step
+from depthcli.bench.timing import Call
+from depthcli.data.dataset import Dataset
 from depthcli.data.opening import open_dataset
-from depthcli.geometry.normals import estimate_normals
-from depthcli.geometry.resize import resize_image, resize_nearest
 from depthcli.plugin.models import build_network
-from depthcli.plugin.network import Views, resize_maps
 from depthcli.progress import SILENT
 from depthcli.training.config import RunConfig, make_config
+from depthcli.training.learner import total_of
 from depthcli.training.loop import Training
 from depthcli.training.team import Team
 
-MODELS = ("simple", "eigen")
 SIZES = ((640, 480), (1296, 968))
 
 
-def _textbook_step(config: RunConfig, dataset: Dataset, device: torch.device) -> Callable[[], None]:
-    """float32, the eager loss, default Adam, and files decoded and normals computed for every sample."""
-    network = build_network(config.spec, config.model_options).to(device)
-    optimiser, frames = (torch.optim.Adam(network.parameters(), config.recipe.lr), itertools.cycle(dataset.frames))
-    size, target_size = config.recipe.size, config.recipe.target_size or config.recipe.size
+def _config(model: str) -> RunConfig:
+    return make_config({"model": model, "data": "folder", "steps": 10**6, "hold_out": False})
 
-    def sample(frame: Frame) -> tuple[np.ndarray, ...]:
-        depth, camera = frame.read_target(), frame.read_camera(size)
-        assert camera
-        image = resize_image(frame.read_image(), size).transpose(2, 0, 1) / np.float32(255)
-        normals = resize_nearest(estimate_normals(depth, camera), target_size).transpose(2, 0, 1)
-        return (image, camera.matrix, resize_nearest(depth, target_size), normals, camera.resized(target_size).matrix)
 
-    def step() -> None:
-        samples = zip(*map(sample, itertools.islice(frames, config.recipe.batch_size)), strict=True)
-        batch: list[Tensor] = [torch.from_numpy(np.stack(part)).to(device).contiguous() for part in samples]
-        loss = textbook_loss(resize_maps(network.run(Views(*batch[:2])).values, target_size), *batch[2:])
-        optimiser.zero_grad()
-        loss.backward()
-        optimiser.step()
-        loss.item()
+def _warm_training(model: str, dataset: Dataset, folder: Path, device: torch.device) -> Training:
+    config = _config(model)
+    with patch.dict(os.environ, DEPTHCLI_CACHE=str(folder / "cache")):
+        training = Training(config, build_network(config.spec, config.model_options), dataset, Team(device), SILENT)
+    for step in range(config.recipe.views * training.batches.steps_per_epoch):
+        training.load(training.batches.picks(step))
+    return training
 
-    return step
+
+@cache
+def _textbook(model: str, root: Path, device: torch.device) -> Call:
+    config, frames = _config(model), itertools.cycle(open_dataset("folder", root).frames)
+    return textbook_step(model, build_network(config.spec, config.model_options).to(device), config.recipe, frames)
+
+
+def _take_textbook_step(model: str, root: Path, device: torch.device) -> None:
+    _textbook(model, root, device)()
+
+
+def _take_step_in(script: ProcessPoolExecutor, model: str, root: Path, device: torch.device) -> None:
+    script.submit(_take_textbook_step, model, root, device).result()
+
+
+def _bare_pass(training: Training) -> Call:
+    batch = training.load(training.batches.picks(0))
+
+    def run() -> None:
+        total_of(training.learner.objective(*batch)[0], 1).backward()
+        training.learner.network.zero_grad()
+
+    return run
 
 
 def training(folder: Path, device: torch.device) -> Iterator[Comparison]:
-    for size in SIZES:
-        dataset = open_dataset("folder", write_recording(folder / str(size[0]), 32, size))
-        for model in MODELS:
-            config = make_config({"model": model, "data": "folder", "steps": 10**6, "hold_out": False})
-            with patch.dict(os.environ, DEPTHCLI_CACHE=str(folder / "cache")):
-                ours = Training(config, build_network(config.spec, config.model_options), dataset, Team(device), SILENT)
-            seconds = race({"ours": ours.step, "textbook": _textbook_step(config, dataset, device)}, device, rounds=3)
-            what = f"a step of {model}, {config.recipe.batch_size} files of {size[0]}×{size[1]}, once cached"
-            yield Comparison(what, seconds["ours"], "a textbook loop", seconds["textbook"])
+    # The textbook loop is a script of its own, untouched by how depthcli sets up its process.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as script:
+        for size in SIZES:
+            root = write_recording(folder / str(size[0]), 32, size)
+            for model in (*PLAIN_LAYERS, "dino"):
+                ours = _warm_training(model, open_dataset("folder", root), folder, device)
+                what = f"a step of {model}, {ours.config.recipe.batch_size} files of {size[0]}×{size[1]}"
+                theirs = partial(_take_step_in, script, model, root, device)
+                yield compare(what, ours.step, "a textbook loop", theirs, device)
+    for model in ("stereo", "late-fusion"):
+        ours = _warm_training(model, open_dataset("synthetic", stereo=True, rooms=8), folder, device)
+        bare = _bare_pass(ours)
+        what = f"a step of {model}, {ours.config.recipe.batch_size} pairs"
+        yield compare(what, ours.step, "its forward and backward pass alone", bare, device)

@@ -10,12 +10,19 @@ from depthcli.cli.console import print_json, print_table, progress
 from depthcli.cli.memory import keep_freed_memory
 
 BENCHMARKS = {
+    "launch": "commands:cold",
     "predict": "prediction:one_picture",
-    "folder": "prediction:a_folder",
+    "photo": "prediction:a_large_photo",
+    "folder": "prediction:folders",
+    "video": "prediction:videos",
+    "formats": "formats:formats",
+    "stereo": "stereo:pairs",
+    "onnx": "prediction:exported",
+    "geometry": "geometry:geometry",
     "train": "training:training",
+    "read": "layouts:reading",
+    "index": "layouts:indexing",
     "eval": "scoring:scoring",
-    "index": "starting:indexing",
-    "launch": "starting:launching",
 }
 
 
@@ -25,7 +32,7 @@ BENCHMARKS = {
 @parameters.device
 @parameters.as_json
 def command(names: tuple[str, ...], nyu: Path | None, device: str | None, as_json: bool) -> None:
-    """Time features beside a peer, on rendered inputs. All of them take a few minutes.
+    """Time features beside a peer, on rendered inputs. All of them take about ten minutes.
 
     \b
     Example:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 def _column(scores: "Scores") -> dict[str, str]:
     cells, intervals = {}, scores.intervals
     for name, value in scores.metrics.items():
-        style = ".2f" if name.startswith(("normal", "pixel", "bad", "d1", "silog")) else ".4f"
+        style = ".2f" if name.startswith(("normal", "pixel", "ripple", "bad", "d1", "silog")) else ".4f"
         span = ", ".join(format(end, style) for end in intervals.get(name, ()))
         cells[name] = format(value, style) + (span and f"  [{span}]")
     return cells

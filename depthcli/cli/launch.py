@@ -30,7 +30,6 @@ def _watch(follower: subprocess.Popen[bytes], finished: threading.Event) -> None
 def leading(devices: int) -> Iterator[None]:
     with tempfile.TemporaryDirectory() as folder:
         os.environ.setdefault("OMP_NUM_THREADS", str(max(1, core_count() // devices)))
-        os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # its advice on unused weights is not for users
         # Meeting in a file, and talking over loopback, opens no port to the network.
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
         os.environ.update(

@@ -1,6 +1,7 @@
 """Tunes the C allocator. That affects the whole process, so only the CLI does it, never the library."""
 
 import ctypes
+import os
 import platform
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
@@ -8,6 +9,7 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 def keep_freed_memory() -> None:
     """glibc returns each large tensor to the kernel, and the next step pays to fault it in again."""
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch then faults in 2 MB at a time, not 4 kB
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(M_MMAP_THRESHOLD, 2**28)

@@ -97,3 +97,4 @@ def command() -> None:
       depthcli train dino --data folder --root my-recordings --init dino
       depthcli train --resume --out runs/eigen-scannet
     """
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # its advice on unused weights is not for users

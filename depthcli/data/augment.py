@@ -78,10 +78,14 @@ def _project(warps: Tensor, size: Size) -> tuple[Tensor, Tensor]:
     return (mapped[:, :2] / mapped[:, 2:]).permute(0, 2, 3, 1), mapped[:, 2]
 
 
-def _sample_pictures(pixels: Tensor, warps: Tensor, size: Size) -> Tensor:
+def _sample_pictures(pixels: Tensor, matrices: list[Array], size: Size) -> Tensor:
+    if pixels.shape[1:3] == size[::-1] and np.allclose(np.abs(matrices), np.eye(3)):  # flips alone need no sampling
+        flips = [[axis for axis in (0, 1) if matrix[1 - axis, 1 - axis] < 0] for matrix in matrices]
+        flipped = [one.flip(axes) for one, axes in zip(pixels, flips, strict=True)]
+        return torch.stack(flipped).permute(0, 3, 1, 2).float()
     # Where the source is much larger, 2×2 samples a pixel stand in for an antialiased resize.
     fine = 2 if pixels.shape[2] > 1.6 * size[0] else 1
-    grid = _project(warps, (size[0] * fine, size[1] * fine))[0]
+    grid = _project(_tensor(matrices, pixels.device), (size[0] * fine, size[1] * fine))[0]
     sampled = grid_sample(pixels.permute(0, 3, 1, 2).float(), grid, padding_mode="border", align_corners=False)
     return avg_pool2d(sampled, fine) if fine > 1 else sampled
 
@@ -112,18 +116,15 @@ def augment_pictures(
     target_size = recipe.target_size or recipe.size
     sources = [stored_camera(record) for record in records]
     drawn = [_virtual_camera(s, recipe, keep_shape, random) for s, random in zip(sources, randoms, strict=True)]
-    warps = _tensor(
-        [
-            _unit_matrix(s) @ axes.T @ np.linalg.inv(_unit_matrix(view))
-            for s, (view, axes) in zip(sources, drawn, strict=True)
-        ],
-        device,
-    )
-    pixels = _sample_pictures(_field(records, "image", device), warps, recipe.size)
+    matrices = [
+        _unit_matrix(source) @ axes.T @ np.linalg.inv(_unit_matrix(view))
+        for source, (view, axes) in zip(sources, drawn, strict=True)
+    ]
+    pixels = _sample_pictures(_field(records, "image", device), matrices, recipe.size)
     image = _recolour(pixels, _tensor([_tone(recipe.colour, random) for random in randoms], device))
 
     stored = _field(records, "target", device)
-    grid, forward = _project(warps, target_size)
+    grid, forward = _project(_tensor(matrices, device), target_size)
     index, inside = _nearest(grid, stored)
     depth = stored.flatten(1).gather(1, index).view_as(forward) * inside / forward
     normals = _field(records, "normals", device).flatten(1, 2).gather(1, index[..., None].expand(-1, -1, 3))
@@ -166,11 +167,10 @@ def augment_pairs(records: Array, randoms: list[Random], recipe: Recipe, device:
         target = torch.where(swap, _field(records, "right_target", device), target)
 
     target_size = recipe.target_size or recipe.size
-    matrices = _tensor(warps, device)
     tones = _tensor([_tone(recipe.colour, random) for random in randoms], device)
-    index, inside = _nearest(_project(matrices, target_size)[0], target)
+    index, inside = _nearest(_project(_tensor(warps, device), target_size)[0], target)
     disparity = target.flatten(1).gather(1, index).view_as(inside) * _tensor(stretches, device).view(-1, 1, 1)
-    left, right = (_recolour(_sample_pictures(pixels, matrices, recipe.size), tones) for pixels in (left, right))
+    left, right = (_recolour(_sample_pictures(pixels, warps, recipe.size), tones) for pixels in (left, right))
     return (
         Views(left, _tensor([camera.matrix for camera in cameras], device), right),
         Truth(disparity, _tensor([camera.resized(target_size).matrix for camera in cameras], device)),

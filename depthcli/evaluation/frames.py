@@ -15,6 +15,7 @@ from depthcli.geometry.resize import resize_image
 ANGLE_BINS_PER_DEGREE = 50
 NORMAL_GRID_FOCAL = 260
 """Normals are compared on a grid with about this focal length: every second pixel of a Kinect."""
+RIPPLE_STRIDE, FLAT_DEGREES = 4, 5
 
 
 @dataclass
@@ -82,9 +83,21 @@ def _score_normals(score: FrameScore, pred: Array, truth: Array, camera: Camera)
     one_pixel = plane_normals(inverse, (1 / pred[right] - inverse) * step, (1 / pred[below] - inverse) * step, grid)
     score.add(normal_metrics(errors), count)
     score.add({"pixel_normal_mean": float(angles(one_pixel, true_normals)[usable].mean())}, count)
+    _score_ripple(score, one_pixel, true_normals, usable)
     bins = (errors * ANGLE_BINS_PER_DEGREE).astype(np.intp)
     score.angle_counts = np.bincount(bins, minlength=180 * ANGLE_BINS_PER_DEGREE + 2)
     score.metrics["normal_median"] = median_angle(score.angle_counts)
+
+
+def _score_ripple(score: FrameScore, pred: Array, truth: Array, usable: Array) -> None:
+    """How far the predicted normal turns from place to place where the true one does not."""
+    pred, truth, usable = (maps[..., ::RIPPLE_STRIDE, ::RIPPLE_STRIDE] for maps in (pred, truth, usable))
+    turns = []
+    for here, there in ((np.s_[..., :-1], np.s_[..., 1:]), (np.s_[..., :-1, :], np.s_[..., 1:, :])):
+        flat = usable[here] & usable[there] & (angles(truth[here], truth[there]) < FLAT_DEGREES)
+        turns.append(angles(pred[here], pred[there])[flat])
+    if count := sum(map(len, turns)):
+        score.add({"ripple": float(np.concatenate(turns).mean())}, count)
 
 
 def median_angle(counts: Array) -> float:

@@ -21,12 +21,14 @@ def depth_metrics(pred: Array, truth: Array) -> dict[str, float]:
     error = np.abs(pred - truth)
     relative = error / truth
     worst = np.maximum(ratio, truth / pred, out=ratio)
+    mae = float(error.mean())
     bias, log10 = float(log_ratio.mean()), float(np.abs(log_ratio).mean()) / math.log(10)
     log_ratio -= np.float32(bias)  # the variance about the mean cannot come out negative
     variance = float(np.square(log_ratio, out=log_ratio).mean())
     return {
         "abs_rel": float(relative.mean()),
         "sq_rel": float(np.multiply(relative, error, out=relative).mean()),
+        "mae": mae,
         "rmse": math.sqrt(np.square(error, out=error).mean()),
         "rmse_log": math.sqrt(variance + bias**2),
         "silog": 100 * math.sqrt(variance),

@@ -15,10 +15,12 @@ from depthcli.inference.prediction import Prediction
 from depthcli.inference.predictor import Predictor
 from depthcli.inference.writers import check_formats, describe, write_prediction, write_record
 from depthcli.io.colours import colour_map, value_range
-from depthcli.io.video import Video, VideoWriter
+from depthcli.io.video import Video, VideoFrame, VideoWriter
 from depthcli.progress import Progress
 
 SURVEYED_FRAMES = 12
+LARGEST_KEPT = 1920 * 1200
+"""Surveyed frames of up to this many pixels are kept, not predicted again."""
 THUMBNAIL = (96, 72)
 STILL_CHANGE, STILL_SHARE = 6, 0.2
 
@@ -54,11 +56,17 @@ def predict_clip(
 ) -> tuple[Prediction, list[Path]]:
     """Writes a preview video, and the other formats for each frame. Returns the last prediction too."""
     video = Video(job.source)
+    surveyed: dict[int, Prediction] = {}
 
-    def survey(frame: tuple[float, Array]) -> tuple[str, Array]:
-        prediction = predict(frame[1])
+    def survey(frame: VideoFrame) -> tuple[str, Array]:
+        prediction = predict(frame.pixels)
         check_formats(prediction, formats)
+        if prediction.values.size <= LARGEST_KEPT:
+            surveyed[frame.number] = prediction
         return prediction.kind, resize_nearest(prediction.values, THUMBNAIL)
+
+    def timed(frame: VideoFrame) -> tuple[float, Prediction]:
+        return frame.seconds, surveyed.pop(frame.number, None) or predict(frame.pixels)
 
     every = max(1, -(-video.count // SURVEYED_FRAMES))
     kinds, thumbnails = zip(*predictor.map(survey, video.frames(every), SURVEYED_FRAMES), strict=True)
@@ -73,7 +81,7 @@ def predict_clip(
     kept_frames = frames.name in (read_record(job.stem) or {}).get("files", ())
     paths = [preview] * ("preview" in formats) + [frames] * bool(per_frame)
     files = [preview.name] + [frames.name] * bool(per_frame or kept_frames)
-    predictions = predictor.map(lambda frame: (frame[0], predict(frame[1])), video.frames(), video.count)
+    predictions = predictor.map(timed, video.frames(), video.count)
     job.stem.parent.mkdir(parents=True, exist_ok=True)
     with VideoWriter(preview, video.rate) as writer:
         for index, (seconds, prediction) in enumerate(progress.track(predictions, job.source.name, video.count)):
@@ -83,7 +91,7 @@ def predict_clip(
                 record.pop("familiarity", None)
                 write_record(job.stem, record)
             if "preview" in formats:
-                writer.write(seconds, colour_map(prediction.values, kind, span))
+                writer.write(seconds, colour_map(prediction.values, kind, span, channels=4))
             if per_frame:
                 write_prediction(prediction, frames / f"{index:06d}", per_frame, f"../{job.source_label}", span)
     write_record(job.stem, record | {"frames": index + 1})

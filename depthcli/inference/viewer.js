@@ -3,7 +3,8 @@ const byId = (id) => document.getElementById(id);
 const scene = JSON.parse(byId("scene").textContent);
 const [width, height] = scene.size;
 const [fx, fy, cx, cy] = scene.intrinsics;
-const values = new Float32Array(Uint8Array.from(atob(scene.values), (c) => c.charCodeAt(0)).buffer);
+const packed = atob(document.getElementById("values").textContent);
+const values = new Float32Array(Uint8Array.from(packed, (c) => c.charCodeAt(0)).buffer);
 const unit = { depth: "m", disparity: "px" }[scene.kind] ?? `(${scene.kind}, no unit)`;
 
 const valueAt = ([u, v]) => values[v * width + u];

@@ -27,7 +27,6 @@ def write_viewer(path: Path, prediction: Prediction, title: str) -> None:
         "size": camera.size,
         "intrinsics": camera.values,
         "hasShape": shape is not None,
-        "values": base64.b64encode(values.astype("<f4").tobytes()).decode(),
     }
     assets = files("depthcli.inference")
     page = Template((assets / "viewer.html").read_text("utf-8")).substitute(
@@ -38,6 +37,7 @@ def write_viewer(path: Path, prediction: Prediction, title: str) -> None:
         picture=data_url(prediction.image[::step, ::step]),
         preview=data_url(colour_map(values, kind)),
         scene=json.dumps(scene),
+        values=base64.b64encode(values.astype("<f4").tobytes()).decode(),
         script=(assets / "viewer.js").read_text("utf-8"),
     )
     path.write_text(page, encoding="utf-8", errors="replace")

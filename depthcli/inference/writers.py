@@ -16,10 +16,14 @@ from depthcli.inference.formats import ENDINGS, PNG_SCALES, beside, read_record
 from depthcli.inference.prediction import Prediction
 from depthcli.inference.viewer import write_viewer
 from depthcli.io.colours import Range, colour_map, colour_normals
-from depthcli.io.images import write_png
 from depthcli.io.maps import png_scale, write_pfm, write_png16
+from depthcli.io.png import write_png
 from depthcli.io.shapes import write_glb, write_ply
 from depthcli.ops.functional import normals_from_depth
+from depthcli.progress import in_threads
+
+LARGE_MAP = 2**21
+"""Pixels, from which a prediction's files are worth writing side by side."""
 
 
 def normal_picture(depth: Array, camera: Camera) -> Array:
@@ -114,6 +118,6 @@ def write_prediction(
             stem.with_name(outdated).unlink(missing_ok=True)
     # The record goes first: after a crash it still marks the other files as ours to replace.
     write_record(stem, record | {"formats": formats, "files": names})
-    for path, ending in zip(paths, sorted(writers), strict=True):
-        writers[ending](path)
+    each = in_threads if prediction.values.size > LARGE_MAP else map
+    list(each(lambda ending: writers[ending](beside(stem, ending)), writers))
     return [*paths, beside(stem, "json")]

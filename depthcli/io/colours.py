@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from depthcli.geometry.arrays import Array, is_known
+from depthcli.geometry.arrays import Array, by_rows, is_known
 
 Range = tuple[float, float]
 NEARNESS_KINDS = ("inverse", "disparity")
@@ -15,8 +15,8 @@ SAMPLES = 20_000
 def _palette() -> Array:
     from matplotlib import colormaps  # slow to import, and many commands never colour anything
 
-    colours = colormaps["inferno"](np.linspace(0.1, 1, 255), bytes=True)[:, :3]
-    return np.concatenate([np.zeros((1, 3), np.uint8), colours])
+    colours = colormaps["inferno"](np.linspace(0.1, 1, 255), bytes=True)
+    return np.concatenate([np.array([[0, 0, 0, 255]], np.uint8), colours])
 
 
 def value_range(*maps: Array) -> Range:
@@ -27,16 +27,20 @@ def value_range(*maps: Array) -> Range:
     return float(low), float(max(high, low * 1.001))
 
 
-def colour_map(values: Array, kind: str, span: Range | None = None) -> Array:
-    """Near is bright, far is dark and unknown is black, whatever the kind."""
-    low, high = span or value_range(values)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        if kind in NEARNESS_KINDS:
-            nearness = (values - low) / (high - low)
-        else:
-            nearness = np.log(high / values) / float(np.log(high / low))
-        levels = (nearness.clip(0, 1) * 254 + 1.5).astype(np.uint8)
-    return _palette().take(levels * is_known(values), axis=0)
+def colour_map(values: Array, kind: str, span: Range | None = None, channels: int = 3) -> Array:
+    """Near is bright, far is dark and unknown is black, whatever the kind. Four channels are quicker than three."""
+    (low, high), palette = span or value_range(values), np.ascontiguousarray(_palette()[:, :channels])
+
+    def colour(rows: Array) -> Array:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            if kind in NEARNESS_KINDS:
+                nearness = (rows - low) / (high - low)
+            else:
+                nearness = np.log(high / rows) / float(np.log(high / low))
+            levels = (nearness.clip(0, 1) * 254 + 1.5).astype(np.uint8)
+        return palette.take(levels * is_known(rows), axis=0)
+
+    return by_rows(colour, values)
 
 
 def colour_normals(normals: Array) -> Array:

@@ -12,6 +12,7 @@ from depthcli.errors import DepthcliError
 
 Folder = tuple[Path, list[str], list[str]]
 """A path, the folders in it, and the files in it."""
+DIGITS = re.compile(r"([0-9]+)")
 
 
 @contextmanager
@@ -52,7 +53,9 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def natural_key(name: str) -> list[Any]:
     """Sorts frame 2 before frame 10."""
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", name))]
+    parts = DIGITS.split(name)
+    parts[1::2] = map(int, parts[1::2])
+    return parts
 
 
 def walk(root: Path) -> Iterator[Folder]:

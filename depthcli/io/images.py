@@ -146,11 +146,6 @@ def encode_image(pixels: Array, format: str = "png", **options: Any) -> bytes:
     return iio.imwrite("<bytes>", pixels, plugin="pillow", extension=f".{format}", is_batch=False, **options)
 
 
-def write_png(path: Path, pixels: Array) -> None:
-    # On smooth maps zlib's fastest level is several times quicker than its default, and little larger.
-    path.write_bytes(encode_image(pixels, compress_level=1))
-
-
 def data_url(pixels: Array) -> str:
     """A picture to embed in a page."""
     return "data:image/jpeg;base64," + base64.b64encode(encode_image(pixels, "jpeg", quality=90)).decode()

@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from depthcli.errors import DepthcliError
-from depthcli.geometry.arrays import Array, zero_unknown
+from depthcli.geometry.arrays import Array, by_rows, is_known, zero_unknown
 from depthcli.io.files import reading
-from depthcli.io.images import check_size, open_image, write_png
+from depthcli.io.images import check_size, open_image
+from depthcli.io.png import write_png
 
 MAP_SUFFIXES = frozenset({".png", ".tif", ".tiff", ".pgm", ".npy", ".pfm"})
 PNG_MAX = 65535
@@ -63,7 +64,8 @@ def _read_pfm(path: Path) -> Array:
 
 def write_pfm(path: Path, values: Array) -> None:
     height, width = values.shape
-    path.write_bytes(f"Pf\n{width} {height}\n-1\n".encode() + values[::-1].astype("<f4").tobytes())
+    with path.open("wb") as file:
+        file.writelines([f"Pf\n{width} {height}\n-1\n".encode(), np.ascontiguousarray(values[::-1], "<f4").data])
 
 
 def png_scale(largest: float, usual: float) -> float:
@@ -77,7 +79,9 @@ def png_scale(largest: float, usual: float) -> float:
 
 
 def write_png16(path: Path, values: Array, scale: float) -> None:
-    values = zero_unknown(values)
-    stored = np.rint(values * np.float32(scale)).clip(max=PNG_MAX).astype(np.uint16)
-    # A known value never rounds to the zero that means "unknown".
-    write_png(path, np.maximum(stored, values > 0))
+    def stored(rows: Array) -> Array:
+        # A known value never rounds to the zero that means "unknown".
+        rounded: Array = np.rint(np.where(is_known(rows), (rows * np.float32(scale)).clip(1, PNG_MAX), 0))
+        return rounded.astype(np.uint16)
+
+    write_png(path, by_rows(stored, values))

@@ -1,6 +1,7 @@
 """Depth as 3-D files: a coloured point cloud and a textured mesh."""
 
 import math
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,8 @@ from PIL import Image
 from depthcli.geometry.arrays import Array, is_known, size_of
 from depthcli.geometry.camera import Camera
 from depthcli.geometry.normals import EDGE_SLOPE
-from depthcli.io.images import encode_image, open_image
+from depthcli.io.gltf import write_mesh
+from depthcli.io.images import encode_image
 
 MESH_VERTICES = 500_000
 TEXTURE_SIDE = 4096
@@ -32,30 +34,26 @@ def write_ply(path: Path, depth: Array, image: Array, camera: Camera) -> None:
 def triangles(depth: Array, camera: Camera) -> Array:
     """Two to a pixel, facing the camera, less those that would bridge a depth edge or a hole."""
     index = np.arange(depth.size, dtype=np.int32).reshape(depth.shape)
-    here, right, below, across = index[:-1, :-1], index[:-1, 1:], index[1:, :-1], index[1:, 1:]
-    corners = np.stack([np.stack([here, below, right]), np.stack([right, below, across])], axis=1).reshape(3, -1)
-    depths = depth.ravel()[corners]
-    nearest, farthest = depths.min(axis=0), depths.max(axis=0)
-    faces: Array = corners[:, (nearest > 0) & (farthest <= nearest * (1 + EDGE_SLOPE / camera.fx))].T
-    return faces
+    here, right, below, across = np.s_[:-1, :-1], np.s_[:-1, 1:], np.s_[1:, :-1], np.s_[1:, 1:]
+    faces = []
+    for corners in ((here, below, right), (right, below, across)):
+        nearest, farthest = (reduce(pick, (depth[corner] for corner in corners)) for pick in (np.minimum, np.maximum))
+        whole = (nearest > 0) & (farthest <= nearest * (1 + EDGE_SLOPE / camera.fx))
+        faces.append(np.stack([index[corner][whole] for corner in corners], axis=1))
+    return np.concatenate(faces)
 
 
 def write_glb(path: Path, depth: Array, image: Array, camera: Camera) -> None:
     """A mesh in glTF's axes (y up, looking along -z), with the picture as its texture."""
-    import trimesh
-
     step = math.ceil(math.sqrt(depth.size / MESH_VERTICES))
-    width, height = size_of(depth)
+    uv = np.stack(
+        np.meshgrid(*((np.arange(0, side, step, dtype="f4") + 0.5) / side for side in size_of(depth))), axis=-1
+    )
     depth, camera = depth[::step, ::step], camera.subsampled(step)
-    faces = triangles(depth, camera)
-    u, v = np.meshgrid((np.arange(0, width, step) + 0.5) / width, 1 - (np.arange(0, height, step) + 0.5) / height)
-
+    points = camera.back_project(depth)
+    points[..., 1] *= -1
+    points[..., 2] *= -1
     texture = Image.fromarray(image)
     texture.thumbnail((TEXTURE_SIDE, TEXTURE_SIDE))
-    # trimesh keeps a JPEG as one, and would store anything else as a much larger PNG.
-    with open_image(encode_image(np.asarray(texture), "jpeg", quality=92), path) as jpeg:
-        material = trimesh.visual.material.PBRMaterial(baseColorTexture=jpeg, metallicFactor=0, roughnessFactor=1)
-        visual = trimesh.visual.TextureVisuals(uv=np.stack([u, v], axis=-1).reshape(-1, 2), material=material)
-        vertices = camera.back_project(depth).reshape(-1, 3) * (1, -1, -1)
-        data = trimesh.exchange.gltf.export_glb(trimesh.Trimesh(vertices, faces, visual=visual, process=False).scene())
-    path.write_bytes(data)
+    jpeg = encode_image(np.asarray(texture), "jpeg", quality=92)
+    write_mesh(path, points.reshape(-1, 3), uv.reshape(-1, 2), triangles(depth, camera), jpeg)

@@ -17,14 +17,19 @@ def keyed(folder: Path, pattern: str, names: Iterable[str] | None = None) -> Fil
     return {match[1]: folder / match[0] for match in matches if match}
 
 
-def paired(problems: list[str], **roles: Files) -> Iterator[tuple[Path, ...]]:
-    """The files, in the order of `roles`, of each key that all of them have."""
+def paired_by_key(problems: list[str], roles: dict[str, Files]) -> Iterator[tuple[str, tuple[Path, ...]]]:
+    """Each key that all the roles have, with its files in their order."""
     for key in {key: None for files in roles.values() for key in files}:
-        if missing := [role for role, files in roles.items() if key not in files]:
-            present = next(files[key] for files in roles.values() if key in files)
-            problems.append(f"{present}: it has no {' or '.join(missing)} file")
+        found = [files[key] for files in roles.values() if key in files]
+        if len(found) == len(roles):
+            yield key, tuple(found)
         else:
-            yield tuple(files[key] for files in roles.values())
+            missing = [role for role, files in roles.items() if key not in files]
+            problems.append(f"{found[0]}: it has no {' or '.join(missing)} file")
+
+
+def paired(problems: list[str], **roles: Files) -> Iterator[tuple[Path, ...]]:
+    return (files for _, files in paired_by_key(problems, roles))
 
 
 def name_below(root: Path, picture: Path) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import interpolate
+from torch.nn.functional import conv2d, interpolate, pad
 
 from depthcli import Network, Output, Recipe, Truth, Views
 from depthcli_mono.losses import log_errors, normal_term
@@ -27,6 +27,32 @@ def _activation(channels: int) -> list[nn.Module]:
     return [nn.BatchNorm2d(channels, affine=False), nn.ReLU()]
 
 
+def _standardised(image: Tensor) -> Tensor:
+    centred = image - image.mean((1, 2, 3), keepdim=True)
+    return centred / (centred.square().mean((1, 2, 3), keepdim=True).sqrt() + 0.05)  # torch's std is far slower
+
+
+class WideLinear(nn.Linear):
+    """On the CPU, casting so many weights costs more than bfloat16 saves, and a thin float32 product is slow.
+    With the weights as the picture and the batch as the filters, it is a convolution, which is fast."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.device.type != "cpu" or not self.training:
+            return super().forward(input)
+        with torch.autocast("cpu", enabled=False):
+            products = conv2d(self.weight[None, None].permute(0, 3, 1, 2), input.float()[:, :, None, None])
+        return products[0, :, 0] + self.bias
+
+
+def _to_one_channel(features: Tensor, layer: nn.Conv2d) -> Tensor:
+    """`layer(features)`, as a product for each tap and a sum of shifted maps. One channel cannot fill a vector."""
+    (height, width), side = features.shape[2:], layer.weight.shape[-1]
+    taps = (layer.weight[0].flatten(1).T @ features.flatten(2)).unflatten(2, (height, width))
+    taps = pad(taps, (side // 2,) * 4, "replicate").unbind(1)
+    shifted = [tap[:, at // side :, at % side :][:, :height, :width] for at, tap in enumerate(taps)]
+    return torch.stack(shifted, dim=1).sum(1, keepdim=True) + layer.get_parameter("bias")
+
+
 class Eigen(Network):
     bfloat16_safe = True
 
@@ -41,7 +67,7 @@ class Eigen(Network):
             nn.Conv2d(384, 256, 3, padding=1), nn.MaxPool2d(3, 2), *_activation(256)[::-1],
         )  # fmt: skip
         self.coarse_dense = nn.Sequential(
-            nn.Linear(DENSE_INPUTS, 4096), nn.ReLU(), nn.Dropout(0.5), nn.Linear(4096, 55 * 74)
+            WideLinear(DENSE_INPUTS, 4096), nn.ReLU(), nn.Dropout(0.5), WideLinear(4096, 55 * 74)
         )
         self.fine1 = nn.Sequential(nn.Conv2d(3, 63, 9, stride=2, padding=1), nn.MaxPool2d(3, 2), nn.ReLU())
         self.fine3 = nn.Sequential(nn.Conv2d(64, 64, 5, padding=2, padding_mode="replicate"), nn.ReLU(inplace=True))
@@ -77,15 +103,17 @@ class Eigen(Network):
 
     def forward(self, views: Views) -> Tensor:
         image = views.image if views.image.shape[-2:] == INPUT else interpolate(views.image, INPUT, mode="bilinear")
-        image = (image - image.mean((1, 2, 3), keepdim=True)) / (image.std((1, 2, 3), keepdim=True) + 0.05)
+        image = _standardised(image)
         with torch.set_grad_enabled(self.trains_coarse and torch.is_grad_enabled()):
             features = self.coarse_convolutions(image).flatten(1) * FEATURE_GAIN
             log_depth = self.coarse_dense(features).view(-1, 1, *OUTPUT)
         if self.uses_fine:
-            joined = torch.cat([log_depth, self.fine1(image)], dim=1).contiguous(memory_format=torch.channels_last)
-            hidden = self.fine3(joined)
+            # A blank first filter leaves room for the coarse map, and 64 channels pool far faster than 63.
+            filters, bias = (self.fine1.get_parameter(name) for name in ("0.weight", "0.bias"))
+            fine = self.fine1[1:](conv2d(image, pad(filters, (0,) * 6 + (1, 0)), pad(bias, (1, 0)), 2, 1))
+            hidden = self.fine3(fine + pad(log_depth.to(fine.dtype).permute(0, 2, 3, 1), (0, 63)).permute(0, 3, 1, 2))
             with torch.autocast(image.device.type, enabled=False):
-                log_depth = self.fine4(hidden.float())
+                log_depth = _to_one_channel(hidden.float(), self.fine4)
         return (log_depth.float() + MEAN_LOG_DEPTH).clamp(-7, 7).exp() * views.zoom
 
     def loss(self, output: Output, truth: Truth, recipe: Recipe) -> dict[str, Tensor]:

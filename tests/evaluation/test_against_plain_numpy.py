@@ -1,7 +1,7 @@
 import pytest
 
 import depthcli
-from depthcli.bench.comparison import write_recording
+from depthcli.bench.inputs import write_recording
 from depthcli.bench.scoring import plain_scores, write_predictions
 
 

@@ -15,6 +15,7 @@ def test_depth_metrics_worked_by_hand():
         {
             "abs_rel": (1 + 0 + 0.25 + 0.5) / 4,
             "sq_rel": (1 + 0 + 0.25 + 1.5) / 4,
+            "mae": (1 + 0 + 1 + 3) / 4,
             "rmse": math.sqrt(11 / 4),
             "rmse_log": math.sqrt((2 * ln2**2 + ln125**2) / 4),
             "silog": 100 * math.sqrt((2 * ln2**2 + ln125**2) / 4 - (ln125 / 4) ** 2),

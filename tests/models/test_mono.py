@@ -12,6 +12,7 @@ from safetensors.torch import load_file
 
 import depthcli
 from depthcli import Output, Recipe, Truth, Views
+from depthcli.bench.textbook import PLAIN_LAYERS
 from depthcli.plugin.models import build_network
 from depthcli.plugin.registry import registry
 from depthcli_mono.dino.vit import VisionTransformer
@@ -151,3 +152,22 @@ def test_dino_follows_the_focal_length():
     np.testing.assert_allclose(
         model.predict(picture, intrinsics=600).values, 2 * model.predict(picture, intrinsics=300).values, rtol=1e-3
     )
+
+
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("name", PLAIN_LAYERS)
+def test_the_fast_forms_equal_the_plain_layers(name, training):
+    torch.manual_seed(0)
+    network = build(name).place(torch.device("cpu"), torch.float32).train(training)
+    for weight in network.parameters():
+        weight.data += 0.003 * torch.randn_like(weight)
+    width, height = registry().models[name].recipe.size
+    views = Views(torch.rand(2, 3, height, width), 300 * torch.eye(3).expand(2, 3, 3))
+    found = []
+    for forward in (lambda network, views: network.run(views).values, PLAIN_LAYERS[name]):
+        torch.manual_seed(1)
+        values = forward(network, views)
+        found.append((values, *torch.autograd.grad(values.square().mean(), next(network.parameters()))))
+    sampled = name == "simple" and training  # its first statistics come from a ninth of the pixels
+    for ours, plain, limit in zip(*found, (5e-3, 0.25) if sampled else (1e-5, 1e-2), strict=True):
+        assert (ours - plain).norm() < limit * plain.norm()

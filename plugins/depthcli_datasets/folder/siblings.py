@@ -2,11 +2,12 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 from pathlib import Path
 
 from depthcli import IMAGE_SUFFIXES, MAP_SUFFIXES, DepthcliError, walk
 from depthcli_datasets.folder.roles import ROLES, SPLITS, Entry, needed_roles, role_of
-from depthcli_datasets.pairing import Files, paired
+from depthcli_datasets.pairing import Files, paired_by_key
 
 WORDS = "|".join(ROLES)
 AFFIX = re.compile(rf"(?:^|(?<=/))(?:{WORDS})[-_. ]?(?=[^/]+$)|[-_. ](?:{WORDS})$", re.IGNORECASE)
@@ -29,12 +30,17 @@ def find_entries(root: Path, stereo: bool | None, problems: list[str]) -> list[E
             files = {role: _without_affixes(found) for role, found in files.items()}
 
         above = home.relative_to(root).parts
-        keys = {path: key for key, path in files[needed[0]].items()}
-        for image, target, *right in paired(problems, **files):
-            parts = (*above, *keys[image].split("/")[:-1])
-            split = next((SPLITS[part.lower()] for part in parts if part.lower() in SPLITS), None)
-            entries.append(Entry(image, target, right[0] if right else None, "/".join(parts), split, home))
+        for key, (image, target, *right) in paired_by_key(problems, files):
+            scene, split = _place(above, key.rpartition("/")[0])
+            entries.append(Entry(image, target, right[0] if right else None, scene, split, home))
     return entries
+
+
+@lru_cache(maxsize=1)  # a folder's files come one after another
+def _place(above: tuple[str, ...], below: str) -> tuple[str, str | None]:
+    """The scene and the split that folders' names give."""
+    parts = (*above, *filter(None, below.split("/")))
+    return "/".join(parts), next((SPLITS[part.lower()] for part in parts if part.lower() in SPLITS), None)
 
 
 def _add(files: Files, key: str, path: Path) -> None:

@@ -1,0 +1,18 @@
+import pytest
+import torch
+
+from depthcli.training.optimisers import ADAM_STEP_SIZE, NEWTON_SCHULZ, Muon
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-3), (torch.bfloat16, 0.06)])
+@pytest.mark.parametrize("shape", [(32, 40), (32, 32, 3, 3), (200, 16)])
+def test_muon_takes_each_singular_value_through_five_steps(shape, dtype, tolerance):
+    torch.manual_seed(0)
+    weight = torch.zeros(shape, requires_grad=True)
+    weight.grad = torch.randn(shape)
+    u, values, v = torch.linalg.svd(weight.grad.flatten(1) / weight.grad.norm(), full_matrices=False)
+    for _ in range(5):
+        values = sum(factor * values ** (2 * power + 1) for power, factor in enumerate(NEWTON_SCHULZ))
+    expected = -ADAM_STEP_SIZE * max(len(u), v.shape[1]) ** 0.5 * (u * values) @ v
+    Muon([{"params": [weight], "lr": 1}], 0, dtype).step()
+    assert (weight.flatten(1) - expected).norm() < tolerance * expected.norm()
