@@ -51,7 +51,8 @@ def before_network(pictures: list[str], network: Network, trained: Size | None) 
     before ({inputs}, float[3, 3] intrinsics)
         => ({outputs}, float[1, 3, 3] camera, int64[2] full, float[1] stretch)
     <float one = {{1}}, float white = {{255}}, int64[1] first = {{0}}, int64[1] second = {{1}}, float[1] unit = {{1}},
-     int64[2] planes = {{1, 3}}, int64[3, 1] rows = {{1, 0, 2}}, float[1, 3, 3] half = {{0, 0, 0.5, 0, 0, 0.5, 0, 0, 0}}> {{
+     int64[2] planes = {{1, 3}}, int64[3, 1] rows = {{1, 0, 2}},
+     float[1, 3, 3] half = {{0, 0, 0.5, 0, 0, 0.5, 0, 0, 0}}> {{
         full = Shape <end = 2> (image)
         picture = Cast <to = 1> (full)
         {_input_size(network, trained)}

@@ -13,6 +13,7 @@ from typing import Any
 import imageio.v3 as iio
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from pillow_heif import register_heif_opener
 
 from depthcli.errors import DepthcliError
 from depthcli.geometry.arrays import Array, Size, size_of
@@ -21,12 +22,13 @@ from depthcli.io.files import reading
 
 IMAGE_SUFFIXES = frozenset(
     {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".webp", ".avif", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm"}
-    | {".heic", ".heif"}  # listed so that a phone's photos are named as unreadable, not passed over
+    | {".heic", ".heif"}
 )
 MAX_PIXELS = 250_000_000
 """Above the largest phone and medium-format sensors, at 200 megapixels."""
 FILM_DIAGONAL = math.hypot(36, 24)
 
+register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 # Pillow's own limit would refuse those sensors' pictures. Only ever raise it: it is process-wide.
 if Image.MAX_IMAGE_PIXELS:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
@@ -59,9 +61,7 @@ def open_image(source: Path | bytes, name: object, what: str = "a picture") -> I
         except Image.DecompressionBombError:
             raise DepthcliError(f"{name}: over the limit of {MAX_PIXELS // 10**6} megapixels") from None
         except UnidentifiedImageError:
-            heic = str(name).lower().endswith((".heic", ".heif"))
-            cause = "HEIC is not supported; save it as JPEG" if heic else "it is damaged or in an unknown format"
-            raise ValueError(cause) from None
+            raise ValueError("it is damaged or in an unknown format") from None
 
 
 def read_picture(source: Path | bytes, name: object = None) -> Picture:

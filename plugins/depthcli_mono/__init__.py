@@ -32,11 +32,11 @@ DINO = ModelSpec(
 
 EIGEN_JOINT = Recipe(
     epochs=8, optimizer="muon", lr=2e-4, weight_decay=0.1, size=(304, 228), target_size=(74, 55), zoom=1.25,
-    zoom_share=0.5, rotation=3, clip=0,
+    zoom_share=0.5, rotation=3,
 )  # fmt: skip
 EIGEN_PAPER = replace(
     EIGEN_JOINT, batch_size=32, optimizer="sgd", lr=1e-3, weight_decay=1e-4, warmup=0, cooldown=0, normal_weight=0,
-    zoom=1.5, zoom_share=1, rotation=5, clip=1,
+    zoom=1.5, zoom_share=1, rotation=5,
     options={"stages": "coarse-then-fine", "loss": "scale-invariant", "rates": "paper"},
 )  # fmt: skip
 EIGEN = ModelSpec(

@@ -81,3 +81,15 @@ def test_a_huge_picture_is_refused_from_its_header(side):
 def test_broken_files_are_named(content):
     with pytest.raises(DepthcliError, match=r"bad\.png: cannot be read"):
         read_image(save("bad.png", content))
+
+
+def test_a_phones_heic_is_upright_and_keeps_its_focal_length():
+    pixels = np.zeros((64, 96, 3), np.uint8)
+    pixels[:32, :48] = 255
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.FocalLengthIn35mmFilm] = 26
+    path = save("a.HEIC", pixels, exif=exif.tobytes())
+    picture = read_picture(path)
+    assert read_size(path) == (64, 96) and picture.focal == pytest.approx(26 * 96 / 36)
+    assert np.abs(picture.pixels - np.rot90(pixels, -1).astype(int)).mean() < 3
