@@ -12,7 +12,7 @@ from depthcli.geometry.resize import resize_image
 WIDEST = 512
 PATCH, ROWS_SEARCHED, CELLS = 11, 10, 7
 LEAST_CORRELATION, LEAST_LEAD = 0.85, 0.05
-FEWEST_MATCHES, AGREEMENT = 8, 0.75
+FEWEST_MATCHES, AGREEMENT, WITNESSES = 8, 0.75, 3
 LARGEST_OFFSET = 3
 """Rows of the full picture. Real rectified pairs are off by one or two."""
 
@@ -51,7 +51,8 @@ def _shifts(left: Tensor, right: Tensor) -> Array:
     return np.reshape(shifts, (-1, 2))
 
 
-def check_pair(left: Array, right: Array) -> None:
+def check_pair(left: Array, right: Array) -> float:
+    """Returns a disparity that several clear matches reach, as a share of the width; zero if there are too few."""
     if left.shape != right.shape:
         sizes = ["{}×{}".format(*size_of(picture)) for picture in (left, right)]
         raise DepthcliError(f"The left picture is {sizes[0]} and the right is {sizes[1]}; they must be equal.")
@@ -59,14 +60,16 @@ def check_pair(left: Array, right: Array) -> None:
     shrink = max(1, width / WIDEST)
     size = round(width / shrink), round(height / shrink)
     if min(size) < PATCH + CELLS:
-        return
+        return 0
     greys = (resize_image(picture, size) @ np.full(3, 1 / 3, np.float32) for picture in (left, right))
     shifts = _shifts(*map(torch.from_numpy, greys))
     if len(shifts) < FEWEST_MATCHES:
-        return
+        return 0
     leftward, downward = shifts.T
     if np.mean(np.abs(downward) > max(1, LARGEST_OFFSET / shrink)) > AGREEMENT:
         offset = np.median(np.abs(downward)) * shrink
         raise DepthcliError(f"The pair is not rectified: its rows are about {offset:.0f} pixels apart vertically.")
     if np.mean(leftward < 0) > AGREEMENT:
         raise DepthcliError("The pair looks swapped: things lie further right in the right picture. Exchange the two.")
+    on_their_rows = np.sort(leftward[np.abs(downward) <= 1])
+    return float(on_their_rows[-WITNESSES] / size[0]) if len(on_their_rows) >= WITNESSES else 0

@@ -29,7 +29,8 @@ T = TypeVar("T")
 R = TypeVar("R")
 NEIGHBOURS = 3
 NEAREST_DEPTH = 1e-3
-MOST_WORKERS = 4
+MOST_WORKERS, MOST_STEREO_WORKERS = 4, 2
+"""Matching a large pair takes gigabytes."""
 LONGEST_INPUT = 4096
 
 
@@ -71,14 +72,13 @@ class Predictor:
         if baseline and camera_source == "assumed":
             raise UsageError("Depth from a baseline needs the focal length too: give --intrinsics or --fov.")
         other = None if right is None else as_picture(right).pixels
-        if other is not None:
-            check_pair(picture.pixels, other)
+        parallax = 0 if other is None else check_pair(picture.pixels, other)
 
         network = self.model.network
         input_size = network.input_size(full_size, self.model.card.trained_size, size)
         seen = [resize_image(view, input_size) for view in (picture.pixels, other) if view is not None]
         with torch.inference_mode():
-            output = self._run(seen, camera)
+            output = self._run(seen, camera, parallax)
             confidence = None if output.confidence is None else resize_maps(output.confidence, full_size)
             familiarity = self._familiarity(output.descriptor)
             values = self._enlarge(output.values.cpu(), picture.pixels, seen[0])
@@ -116,7 +116,7 @@ class Predictor:
         """
         threads = torch.get_num_threads()
         on_cpu = self.compute.device.type == "cpu"
-        workers = min(count, MOST_WORKERS, threads if on_cpu else core_count())
+        workers = min(count, MOST_STEREO_WORKERS if self.stereo else MOST_WORKERS, threads if on_cpu else core_count())
         if workers <= 1 or self.compute.device.type == "mps":  # torch's Metal backend is not thread-safe
             yield from map(job, items)
             return
@@ -134,11 +134,11 @@ class Predictor:
             return Camera.from_fov(fov, size), "fov"
         return picture.camera(self.model.card.fov or USUAL_FOV), "exif" if picture.focal else "assumed"
 
-    def _run(self, pictures: list[Array], camera: Camera) -> Output:
+    def _run(self, pictures: list[Array], camera: Camera, parallax: float) -> Output:
         device, size = self.compute.device, size_of(pictures[0])
         image, *right = (torch.tensor(pixels, device=device)[None].permute(0, 3, 1, 2) / 255 for pixels in pictures)
         intrinsics = torch.tensor(camera.resized(size).matrix, device=device)[None]
-        views = Views(image, intrinsics, right[0] if right else None, scale=size[0] / camera.width)
+        views = Views(image, intrinsics, right[0] if right else None, scale=size[0] / camera.width, parallax=parallax)
         with self.compute.autocast():
             return self.model.network.run(views)
 

@@ -31,6 +31,8 @@ class Views:
     """What `Network.encode` returned for these pictures."""
     scale: float = 1
     """The width of `image` over that of the user's picture, for options that are given in its pixels."""
+    parallax: float = 0
+    """In prediction: a disparity that a rough search found in the pair, as a share of the width."""
 
     @property
     def zoom(self) -> Tensor:

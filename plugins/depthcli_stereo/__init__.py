@@ -6,7 +6,7 @@ from pathlib import Path
 from depthcli import ModelSpec, Option, Recipe, hookimpl
 
 MAX_DISPARITY = Option(
-    "max_disparity", None, "The largest disparity, in pixels. [default: 30% of the width; 25% for sgbm]", int,
+    "max_disparity", None, "The largest disparity, in pixels. [default: it follows the pair]", int,
     minimum=1, at_prediction=True,
 )  # fmt: skip
 

@@ -42,7 +42,7 @@ def test_any_size_works(stereo, size):
     assert found.values.shape == found.confidence.shape == size[::-1] and np.isfinite(found.values).all()
 
 
-@pytest.mark.parametrize(("width", "shift"), [(400, 0), (400, 110), (1400, 37), (2700, 301)])
+@pytest.mark.parametrize(("width", "shift"), [(400, 0), (400, 110), (400, 200), (1400, 37), (2700, 301)])
 def test_small_and_large_pictures_give_their_shift(stereo, width, shift):
     scene = resize_image(noise_picture((width + shift) // 5, 40), (width + shift, 200))
     found = stereo.predict(scene[:, :width], scene[:, shift:]).values[:, shift + 16 :]

@@ -13,6 +13,8 @@ from depthcli_stereo.matcher.refinement import Choice, ToFullSize, ToHalfSize
 from depthcli_stereo.matcher.volume import BELOW_ZERO, GROUPS, Aggregation, correlate, level_disparities, two_peaks
 
 Size = tuple[int, int]
+USUAL_PERCENT, MARGIN = 30, 1.3
+"""The search covers this much of the width, or this multiple of the pair's parallax if that is more."""
 MULTIPLE = 32
 FEWEST_TRAINED_ROWS = 3 * MULTIPLE
 """For a volume of two rows, oneDNN's bfloat16 convolution returns garbage as its weights' gradient."""
@@ -49,7 +51,8 @@ class Stereo(Network):
         assert views.right is not None
         height, width = views.image.shape[2:]
         limit = self.max_disparity and math.ceil(self.max_disparity * views.scale)
-        reach = torch.sym_min(width, limit or 3 * width // 10)
+        percent = max(USUAL_PERCENT, round(100 * MARGIN * views.parallax))  # whole numbers, as exports need
+        reach = torch.sym_min(width, limit or width * percent // 100)
         halvings = _halvings(width, height, reach)
         if halvings and self.training:
             raise UsageError(f"stereo trains on crops of at most {LONGEST_MATCHED}×{LONGEST_MATCHED // 2} pixels.")
