@@ -17,14 +17,6 @@ ADAM_STEP_SIZE = 0.2
 """The usual root mean square of Adam's update, which Muon's is scaled to so that both take one rate."""
 
 
-def _newton_schulz(gram: Tensor, steps: int) -> Tensor:
-    """The matrix that takes X through these steps, given X·Xᵀ. For a wide X, that spares products with it."""
-    a, b, c = NEWTON_SCHULZ
-    factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
-    factor.diagonal(dim1=1, dim2=2).add_(a)
-    return factor if steps == 1 else _newton_schulz(factor @ gram @ factor, steps - 1) @ factor
-
-
 class Muon(Optimizer):
     """Momentum whose update is made orthogonal (Jordan et al., 2024).
 
@@ -59,8 +51,13 @@ class Muon(Optimizer):
         tall = matrices.shape[1] > matrices.shape[2]
         x = matrices / torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True).clamp(min=1e-12)
         x = (x.mT if tall else x).to(self.dtype)
-        for steps in (3, 2) if x.shape[2] >= 3 * x.shape[1] else (1,) * 5:
-            x = _newton_schulz(x @ x.mT, steps) @ x
+        a, b, c = NEWTON_SCHULZ
+        for _ in range(5):
+            # Carrying this over from the last step would be cheaper, but in bfloat16 it can then explode.
+            gram = x @ x.mT
+            factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+            factor.diagonal(dim1=1, dim2=2).add_(a)
+            x = factor @ x
         return x.mT if tall else x
 
 

@@ -1,16 +1,18 @@
 """The classic experiment: each view is encoded alone, and two linear layers join them into a disparity map."""
 
+from functools import partial
 from typing import Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, interpolate, layer_norm, pad
+from torch.utils.checkpoint import checkpoint
 
 from depthcli import Network, Output, Recipe, Truth, Views, imagenet_scaled, load_resnet
 
 PATCH, STEP = 224, 112
 HIDDEN, MAP_SIDE = 512, 56
-TILES_AT_ONCE = 4
+TILES_AT_ONCE = 2
 
 
 def cut_tiles(pictures: Tensor) -> Tensor:
@@ -49,13 +51,18 @@ class LateFusion(Network):
         super().train(mode).encoder.eval()  # a few patches are too few for batch statistics
         return self
 
+    def _pool(self, tiles: Tensor) -> Tensor:
+        return avg_pool2d(self.encoder(tiles).last_hidden_state, 4, 3).flatten(1)
+
     def _features(self, views: Views) -> Tensor:
         """(B, rows, columns, features): 2×2 pooled cells of the left tile, then of the right one."""
         assert views.right is not None
         tiles = cut_tiles(imagenet_scaled(torch.cat([views.image, views.right])))
         flat = tiles.flatten(0, 2).contiguous(memory_format=torch.channels_last)
         parts = [flat] if torch.compiler.is_exporting() else flat.split(TILES_AT_ONCE)
-        pooled = torch.cat([avg_pool2d(self.encoder(part).last_hidden_state, 4, 3).flatten(1) for part in parts])
+        # Keeping every tile's activations for the backward pass would take over 2 GB.
+        pool = partial(checkpoint, self._pool, use_reentrant=False) if torch.is_grad_enabled() else self._pool
+        pooled = torch.cat([pool(part) for part in parts])
         left, right = layer_norm(pooled.float(), pooled.shape[1:]).unflatten(0, tiles.shape[:3]).chunk(2)
         return torch.cat([left, right], dim=3)
 

@@ -16,3 +16,11 @@ def test_muon_takes_each_singular_value_through_five_steps(shape, dtype, toleran
     expected = -ADAM_STEP_SIZE * max(len(u), v.shape[1]) ** 0.5 * (u * values) @ v
     Muon([{"params": [weight], "lr": 1}], 0, dtype).step()
     assert (weight.flatten(1) - expected).norm() < tolerance * expected.norm()
+
+
+def test_muons_steps_stay_bounded_for_gradients_of_low_rank():
+    torch.manual_seed(0)
+    spectra = torch.rand(4000, 1, 1) ** torch.arange(16)
+    gradients = (torch.linalg.qr(torch.randn(4000, 16, 16))[0] * spectra) @ torch.randn(4000, 16, 48)
+    steps = Muon([{"params": [torch.zeros(1)]}], 0, torch.bfloat16)._orthogonalise(gradients)
+    assert torch.linalg.matrix_norm(steps.float(), 2).max() < 1.3

@@ -20,7 +20,8 @@ FEWEST_TRAINED_ROWS = 3 * MULTIPLE
 """For a volume of two rows, oneDNN's bfloat16 convolution returns garbage as its weights' gradient."""
 LONGEST_MATCHED, MOST_MATCHES = 1280, 2**29
 """Pictures are halved until their longer side, and their pixels times disparities, are within these."""
-LONGEST_REFINED = 4096
+LONGEST_REFINED, MOST_REFINED = 4096, 6_500_000
+"""Larger pictures are shrunk to this side and these pixels, which keeps memory under 4 GB."""
 
 
 def _rounded_up(length: int, multiple: int) -> int:
@@ -45,7 +46,8 @@ class Stereo(Network):
         self.to_half_size, self.to_full_size = ToHalfSize(), ToFullSize()
 
     def input_size(self, picture: Size, trained: Size | None, longer_side: int | None) -> Size:
-        return super().input_size(picture, trained, longer_side or min(max(picture), LONGEST_REFINED))
+        fitting = max(picture) * min(1, math.sqrt(MOST_REFINED / math.prod(picture)))
+        return super().input_size(picture, trained, longer_side or min(int(fitting), LONGEST_REFINED))
 
     def forward(self, views: Views) -> Output:
         assert views.right is not None
