@@ -5,6 +5,7 @@ import multiprocessing
 import os
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from unittest.mock import patch
@@ -55,10 +56,11 @@ def _take_step_in(script: ProcessPoolExecutor, model: str, root: Path, device: t
 
 
 def _bare_pass(training: Training) -> Call:
-    batch = training.load(training.batches.picks(0))
+    views, truth = training.load(training.batches.picks(0))
 
     def run() -> None:
-        total_of(training.learner.objective(*batch)[0], 1).backward()
+        # A copy, or the frozen features would be kept from one pass to the next.
+        total_of(training.learner.objective(replace(views), truth)[0], 1).backward()
         training.learner.network.zero_grad()
 
     return run
