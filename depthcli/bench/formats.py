@@ -38,7 +38,7 @@ def _normals(prediction: Prediction, path: Path) -> None:
 
 
 def _shape(format: str, prediction: Prediction, path: Path) -> None:
-    trimesh = require("trimesh", "dev")
+    trimesh = require("trimesh", "bench")
     depth, camera = prediction.values, prediction.camera
     points, colours = camera.back_project(depth).reshape(-1, 3), prediction.image.reshape(-1, 3)
     if format == "ply":

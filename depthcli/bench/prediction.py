@@ -27,6 +27,7 @@ USUAL = (640, 480)
 def depth_anything_small() -> Any:
     """With random weights, which time the same."""
     transformers = require("transformers", "hub")
+    transformers.logging.disable_progress_bar()
     backbone = transformers.Dinov2Config(
         hidden_size=384, num_attention_heads=6, image_size=518, patch_size=14, out_indices=[3, 6, 9, 12],
         reshape_hidden_states=False,

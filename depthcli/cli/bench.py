@@ -6,8 +6,9 @@ from pathlib import Path
 import click
 
 from depthcli.cli import parameters
-from depthcli.cli.console import print_json, print_table, progress
+from depthcli.cli.console import notice, print_json, print_table, progress
 from depthcli.cli.memory import keep_freed_memory
+from depthcli.errors import Unavailable
 
 BENCHMARKS = {
     "launch": "commands:cold",
@@ -44,12 +45,17 @@ def command(names: tuple[str, ...], nyu: Path | None, device: str | None, as_jso
     chosen, rows = pick_device(device), []
     for name in progress().track(names or BENCHMARKS, "Timing", len(names or BENCHMARKS)):
         benchmark = pkgutil.resolve_name(f"depthcli.bench.{BENCHMARKS[name]}")
-        with tempfile.TemporaryDirectory() as folder:
-            rows += benchmark(Path(folder), chosen, **({"nyu": nyu} if name == "eval" else {}))
+        try:
+            with tempfile.TemporaryDirectory() as folder:
+                rows += benchmark(Path(folder), chosen, **({"nyu": nyu} if name == "eval" else {}))
+        except Unavailable as error:
+            if names:
+                raise
+            notice(f"Left out {name}: {error}")
     if as_json:
         print_json({"device": str(chosen), "results": [asdict(row) | {"ratio": row.ratio} for row in rows]})
         return
     cells = [
-        (r.what, r.peer, f"{1000 * r.seconds:.1f}", f"{1000 * r.peer_seconds:.1f}", f"{r.ratio:.2f}") for r in rows
+        (r.what, r.peer, f"{1000 * r.seconds:.2f}", f"{1000 * r.peer_seconds:.2f}", f"{r.ratio:.2f}") for r in rows
     ]
     print_table(["depthcli", "peer", "ms", "peer's ms", "peer ÷ depthcli"], cells, numeric_from=2)
