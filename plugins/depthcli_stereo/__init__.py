@@ -17,7 +17,7 @@ STEREO = ModelSpec(
     options=(MAX_DISPARITY,),
     kind="disparity",
     recipe=Recipe(
-        epochs=0, steps=2000, batch_size=2, optimizer="muon", lr=3e-3, weight_decay=0.05, warmup=0.02, cooldown=0.8,
+        epochs=30, steps=2000, batch_size=2, optimizer="muon", lr=3e-3, weight_decay=0.05, warmup=0.02, cooldown=0.8,
         size=(288, 160), zoom=1.3, zoom_share=0.4, validate_every=5,
     ),
     weights=Path(__file__).parent / "matcher" / "synthetic.safetensors",
