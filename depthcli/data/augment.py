@@ -86,7 +86,9 @@ def _sample_pictures(pixels: Tensor, matrices: list[Array], size: Size) -> Tenso
     # Where the source is much larger, 2×2 samples a pixel stand in for an antialiased resize.
     fine = 2 if pixels.shape[2] > 1.6 * size[0] else 1
     grid = _project(_tensor(matrices, pixels.device), (size[0] * fine, size[1] * fine))[0]
-    sampled = grid_sample(pixels.permute(0, 3, 1, 2).float(), grid, padding_mode="border", align_corners=False)
+    for axis, side in enumerate((pixels.shape[2], pixels.shape[1])):
+        grid[..., axis].clamp_(1 / side - 1, 1 - 1 / side)
+    sampled = grid_sample(pixels.permute(0, 3, 1, 2).float(), grid, align_corners=False)
     return avg_pool2d(sampled, fine) if fine > 1 else sampled
 
 

@@ -99,11 +99,12 @@ class ToFullSize(nn.Module):
         """`details` is of the left pictures and then the right ones, at twice the size of `disparity`."""
         candidates, (left, right) = _candidates(disparity), details.chunk(2)
         height, width = left.shape[2:]
-        x = (2 * (torch.arange(width, device=left.device) - candidates) + 1) / width - 1
+        columns = torch.arange(width, device=left.device, dtype=candidates.dtype)
+        x = (2 * (columns - candidates).clamp(columns[0], columns[-1]) + 1) / width - 1
         y = (2 * torch.arange(height, device=left.device)[:, None] + 1) / height - 1
         grid = torch.stack([x, y.expand_as(x)], dim=4).flatten(1, 2)
         grey = left.mean(1, keepdim=True)
-        warped = grid_sample(right.mean(1, keepdim=True), grid, padding_mode="border", align_corners=False)
+        warped = grid_sample(right.mean(1, keepdim=True), grid, align_corners=False)
         residuals = grey - warped.view_as(x)
         slope = pad(grey[..., 2:] - grey[..., :-2], (1, 1))
         pull = residuals[:, :1] * slope / (0.5 + slope * slope)  # which way a smooth guess is off
