@@ -65,7 +65,8 @@ PEERS: dict[str, tuple[str, Writer]] = {
 
 
 def formats(folder: Path, device: torch.device) -> Iterator[Comparison]:
-    predictions = [load(device=str(device)).predict(photo(size)) for size in SIZES]
+    model = load(device=str(device))
+    predictions = [model.predict(photo(size)) for size in SIZES]
     for name, (peer, write) in PEERS.items():
         for size, prediction in zip(SIZES, predictions, strict=True):
             ours = partial(write_prediction, prediction, folder / name, [name], "photo.jpg")

@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from depthcli.errors import DepthcliError, require
@@ -14,7 +15,8 @@ IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 def imagenet_scaled(pictures: Tensor) -> Tensor:
     """From (B, 3, H, W) in 0 to 1, as `Views` holds them, to what ImageNet encoders expect."""
-    mean, deviation = pictures.new_tensor([IMAGENET_MEAN, IMAGENET_STD])[..., None, None]
+    statistics = torch.tensor([IMAGENET_MEAN, IMAGENET_STD], dtype=pictures.dtype)[..., None, None]
+    mean, deviation = statistics.to(pictures.device, non_blocking=True)  # or each step would wait for the GPU
     return (pictures - mean) / deviation
 
 

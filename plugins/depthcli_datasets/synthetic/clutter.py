@@ -15,7 +15,8 @@ from torch.nn.functional import grid_sample
 
 from depthcli import Array
 from depthcli_datasets.synthetic.outlines import outline
-from depthcli_datasets.synthetic.textures import Random, Size, log_uniform, texture, waves
+from depthcli_datasets.synthetic.rooms import Random
+from depthcli_datasets.synthetic.textures import Size, log_uniform, texture, waves
 
 NEAREST_SHARE = 0.18
 """The largest disparity, as a share of the width."""

@@ -7,8 +7,8 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from depthcli import Array
+from depthcli_datasets.synthetic.rooms import Random
 
-Random = np.random.Generator
 Size = tuple[int, int]
 PHOTO_BORDER = 0.03
 """Left out, since recordings often have a blank frame."""

@@ -12,7 +12,7 @@ TRUSTED_ERROR = 1.5
 """Confidence is the chance of being within this many pixels."""
 
 
-def _sampled(truth: Tensor, size: tuple[int, ...]) -> Tensor:
+def sampled(truth: Tensor, size: tuple[int, ...]) -> Tensor:
     return interpolate(truth, size, mode="nearest-exact")
 
 
@@ -23,7 +23,7 @@ def _mean(errors: Tensor, known: Tensor) -> Tensor:
 def volume_loss(logits: Tensor, truth: Tensor) -> Tensor:
     """Cross-entropy with four true disparities of each cell, each shared between the two levels around it."""
     _, height, width, levels = logits.shape
-    truths = torch.pixel_unshuffle(_sampled(truth, (2 * height, 2 * width)), 2).permute(0, 2, 3, 1)
+    truths = torch.pixel_unshuffle(sampled(truth, (2 * height, 2 * width)), 2).permute(0, 2, 3, 1)
     at = (largest_disparity(4 * levels) - 1 - truths) / 4
     below, surprise = at.floor().clamp(0, levels - 2), -logits.log_softmax(3)
     errors = torch.lerp(surprise.gather(3, below.long()), surprise.gather(3, below.long() + 1), at - below)
@@ -32,12 +32,12 @@ def volume_loss(logits: Tensor, truth: Tensor) -> Tensor:
 
 def choice_loss(choice: Choice, truth: Tensor) -> Tensor:
     """The likelihood under a mixture of the candidates, with tails so heavy that outliers hardly pull."""
-    truth = _sampled(truth, choice.logits.shape[2:])
+    truth = sampled(truth, choice.logits.shape[2:])
     closeness = (1 + SHARPNESS * (choice.candidates - truth).abs()) ** -2
     return _mean(-(choice.logits.softmax(1) * closeness).sum(1, keepdim=True).log(), truth > 0)
 
 
 def trust_loss(trust: Tensor, disparity: Tensor, truth: Tensor) -> Tensor:
     is_right = ((disparity - truth).abs() < TRUSTED_ERROR).float()
-    is_right, truth = (_sampled(maps, trust.shape[2:]) for maps in (is_right, truth))
+    is_right, truth = (sampled(maps, trust.shape[2:]) for maps in (is_right, truth))
     return _mean(binary_cross_entropy_with_logits(trust, is_right, reduction="none"), truth > 0)

@@ -8,7 +8,7 @@ from torch.nn.functional import avg_pool2d, interpolate, pad
 
 from depthcli import Network, Output, Recipe, Truth, UsageError, Views
 from depthcli_stereo.matcher.features import Encoder, detail
-from depthcli_stereo.matcher.losses import choice_loss, trust_loss, volume_loss
+from depthcli_stereo.matcher.losses import choice_loss, sampled, trust_loss, volume_loss
 from depthcli_stereo.matcher.refinement import Choice, ToFullSize, ToHalfSize
 from depthcli_stereo.matcher.volume import BELOW_ZERO, GROUPS, Aggregation, correlate, level_disparities, two_peaks
 
@@ -83,14 +83,15 @@ class Stereo(Network):
         matches = correlate(features.fine, span, 2)[:, :, 0]
         logits = self.aggregation(matches, correlate(features.coarse, span, 8, GROUPS), features.context).float()
         if self.max_disparity and not self.training:
-            logits = logits - 1e4 * (level_disparities(span, logits.device) > reach + 4)
+            levels = torch.arange(span // 4, device=logits.device)
+            logits = logits - 1e4 * (level_disparities(span, levels) > reach + 4)
         return logits, *self.to_half_size(*two_peaks(logits.detach(), span), matches, span, features.context)
 
     def loss(self, output: Output, truth: Truth, recipe: Recipe) -> dict[str, Tensor]:
         logits, *choices, trust = output.extras
         half, full = Choice(*choices[:2]), Choice(*choices[2:])
         (width, height), (padded_height, padded_width) = recipe.size, full.logits.shape[2:]
-        known = interpolate(truth.values[:, None], (height, width), mode="nearest-exact")
+        known = sampled(truth.values[:, None], (height, width))
         known = pad(known, (0, padded_width - width, 0, padded_height - height))
         return {
             "volume": volume_loss(logits, known),

@@ -120,8 +120,8 @@ def largest_disparity(span: int) -> int:
     return span - BELOW_ZERO - 2
 
 
-def level_disparities(span: int, device: torch.device) -> Tensor:
-    return largest_disparity(span) - 1 - 4 * torch.arange(span // 4, device=device)
+def level_disparities(span: int, levels: Tensor) -> Tensor:
+    return largest_disparity(span) - 1 - 4 * levels
 
 
 def two_peaks(logits: Tensor, span: int) -> tuple[Tensor, Tensor]:
@@ -137,4 +137,4 @@ def two_peaks(logits: Tensor, span: int) -> tuple[Tensor, Tensor]:
         masses.append(shares.sum(3))
         peaks.append((shares * (cells - 1)).sum(3) / masses[-1])
         probability.scatter_(3, cells, 0)
-    return largest_disparity(span) - 1 - 4 * torch.stack(peaks, dim=1), torch.stack(masses, dim=1)
+    return level_disparities(span, torch.stack(peaks, dim=1)), torch.stack(masses, dim=1)
