@@ -1,11 +1,12 @@
-"""OpenCV's semi-global block matcher, padded and filled so that it gives every pixel a disparity."""
+"""OpenCV's semi-global block matcher (Hirschmüller, 2008), padded and filled so that every pixel has a disparity."""
 
 import math
 
+import cv2
 import numpy as np
 import torch
 
-from depthcli import Array, Network, Output, Views, require, to_pixels
+from depthcli import Array, Network, Output, Views, to_pixels
 
 BLOCK, CHANNELS = 5, 3
 SUBPIXELS = RANGE_STEP = 16
@@ -28,25 +29,25 @@ class Sgbm(Network):
 
     def __init__(self, max_disparity: int | None) -> None:
         super().__init__()
-        self.cv2, self.max_disparity = require("cv2", "sgbm"), max_disparity
+        self.max_disparity = max_disparity
 
     def forward(self, views: Views) -> Output:
         assert views.right is not None
         left, right = (to_pixels(view).numpy() for view in (views.image, views.right))
-        reach = self.max_disparity * views.scale if self.max_disparity else left.shape[2] / 4
-        raw = np.stack([self._match(*pair, reach) for pair in zip(left, right, strict=True)])
+        max_disparity = self.max_disparity * views.scale if self.max_disparity else left.shape[2] / 4
+        raw = np.stack([self._match(*pair, max_disparity) for pair in zip(left, right, strict=True)])
         filled = np.stack([fill_from_background(found, found >= 0) for found in raw])
         return Output(torch.from_numpy(filled), confidence=torch.from_numpy(raw >= 0))
 
-    def _match(self, left: Array, right: Array, reach: float) -> Array:
+    def _match(self, left: Array, right: Array, max_disparity: float) -> Array:
         """Negative where there is no match."""
         height, width = left.shape[:2]
-        count = RANGE_STEP * math.ceil(min(width, reach) / RANGE_STEP)
+        count = RANGE_STEP * math.ceil(min(width, max_disparity) / RANGE_STEP)
         fits = height * width * count <= MOST_COSTS_FOR_EIGHT_PATHS
-        matcher = self.cv2.StereoSGBM_create(
+        matcher = cv2.StereoSGBM.create(
             numDisparities=count, blockSize=BLOCK, P1=8 * CHANNELS * BLOCK**2, P2=32 * CHANNELS * BLOCK**2,
             disp12MaxDiff=1, uniquenessRatio=10, speckleWindowSize=100, speckleRange=2,
-            mode=self.cv2.STEREO_SGBM_MODE_HH if fits else self.cv2.STEREO_SGBM_MODE_SGBM,
+            mode=cv2.STEREO_SGBM_MODE_HH if fits else cv2.STEREO_SGBM_MODE_SGBM,
         )  # fmt: skip
         # OpenCV leaves the first `count` columns unmatched, and needs a block's width to work in.
         padding = (0, 0), (count, max(0, BLOCK - width)), (0, 0)

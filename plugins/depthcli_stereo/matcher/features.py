@@ -1,4 +1,4 @@
-"""What is matched between the two pictures, and the context that guides the matching."""
+"""The features that are matched between the two images, and the context that guides the matching."""
 
 from typing import NamedTuple
 
@@ -9,14 +9,14 @@ from torch.nn.functional import interpolate
 from depthcli_stereo.matcher.layers import Merge, Residual, activated, convolution, joined
 
 HALF, QUARTER, EIGHTH, SIXTEENTH = 32, 48, 64, 96
-"""Channels, at each share of the picture's size."""
+"""Channels, at each share of the image's size."""
 
 
-def detail(pictures: Tensor) -> Tensor:
-    """Contrast with the surroundings. Exposure hardly changes it, and faint texture counts for much."""
-    coarse = interpolate(pictures, scale_factor=0.25, mode="bilinear", antialias=True)
-    around = interpolate(coarse, pictures.shape[2:], mode="bilinear")
-    contrast = 50 * (pictures - around) / (around + 0.08)
+def local_contrast(images: Tensor) -> Tensor:
+    """(N, 3, H, W): contrast with the surroundings. Exposure hardly changes it, and faint texture counts for much."""
+    coarse = interpolate(images, scale_factor=0.25, mode="bilinear", antialias=True)
+    around = interpolate(coarse, images.shape[2:], mode="bilinear")
+    contrast = 50 * (images - around) / (around + 0.08)
     return 0.6 * contrast * (1 + contrast * contrast).sqrt().rsqrt()
 
 
@@ -27,11 +27,11 @@ def _left_ones(both: Tensor) -> Tensor:
 
 class Features(NamedTuple):
     fine: Tensor
-    """At half size. Like `coarse`, it holds the left pictures and then the right ones."""
+    """(2B, HALF, H/2, W/2). Like `coarse`, it holds the left images and then the right ones."""
     coarse: Tensor
-    """At an eighth."""
+    """(2B, EIGHTH, H/8, W/8)."""
     context: list[Tensor]
-    """Of the left pictures, at a half, a quarter, an eighth and a sixteenth."""
+    """Of the left images: (B, C, H/s, W/s) for s of 2, 4, 8 and 16."""
 
 
 class Encoder(nn.Module):
@@ -45,8 +45,9 @@ class Encoder(nn.Module):
         self.merge_eighth, self.mix_eighth = Merge(SIXTEENTH, EIGHTH), activated(EIGHTH, EIGHTH)
         self.merge_quarter, self.mix_quarter = Merge(EIGHTH, QUARTER), activated(QUARTER, QUARTER)
 
-    def forward(self, pictures: Tensor, details: Tensor) -> Features:
-        half = self.to_half(joined(details, 2 * torch.sqrt(pictures + 0.01) - 1.3))
+    def forward(self, images: Tensor, contrast: Tensor) -> Features:
+        """Both are (2B, 3, H, W): the left images, then the right ones."""
+        half = self.to_half(joined(contrast, 2 * torch.sqrt(images + 0.01) - 1.3))
         quarter = self.to_quarter(half)
         eighth = self.to_eighth(quarter)
         fine, coarse = self.fine(half), self.coarse(eighth)

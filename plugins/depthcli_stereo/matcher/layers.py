@@ -1,10 +1,10 @@
-"""Convolutions over pictures (two axes) and over volumes (three). None uses batch statistics."""
+"""Convolutions over images (two axes) and over cost volumes (three). None uses batch statistics."""
 
 import torch
 from torch import Tensor, nn
 
 CONVOLUTIONS = {2: nn.Conv2d, 3: nn.Conv3d}
-ENLARGEMENTS = {2: nn.ConvTranspose2d, 3: nn.ConvTranspose3d}
+TRANSPOSED_CONVOLUTIONS = {2: nn.ConvTranspose2d, 3: nn.ConvTranspose3d}
 
 
 def convolution(inputs: int, outputs: int, side: int = 3, stride: int = 1, axes: int = 2, gain: float = 1) -> nn.Module:
@@ -19,6 +19,8 @@ def activated(inputs: int, outputs: int, side: int = 3, stride: int = 1, axes: i
 
 
 class Residual(nn.Module):
+    """A residual block (He et al., 2016)."""
+
     def __init__(self, channels: int, axes: int = 2) -> None:
         super().__init__()
         self.first = activated(channels, channels, axes=axes)
@@ -29,12 +31,12 @@ class Residual(nn.Module):
 
 
 class Merge(nn.Module):
-    """Doubles a coarse map's size and adds it to a fine one."""
+    """Upsamples a coarse map by a transposed convolution, and adds a fine one as a skip connection."""
 
     def __init__(self, coarse: int, fine: int, axes: int = 2) -> None:
         super().__init__()
-        self.enlarge = ENLARGEMENTS[axes](coarse, fine, 2, 2, bias=False)
-        with torch.no_grad():  # it starts as a plain enlargement, with no chequering
+        self.enlarge = TRANSPOSED_CONVOLUTIONS[axes](coarse, fine, 2, 2, bias=False)
+        with torch.no_grad():  # it starts as nearest-neighbour upsampling, with no checkerboard artefacts
             self.enlarge.weight[:] = torch.randn(coarse, fine, *[1] * axes) * (0.5 / coarse) ** 0.5
 
     def forward(self, coarse: Tensor, fine: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Puts the stages together, for pictures of any size."""
+"""Puts the stages together, for images of any size."""
 
 import math
 
@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate, pad
 
 from depthcli import Network, Output, Recipe, Truth, UsageError, Views
-from depthcli_stereo.matcher.features import Encoder, detail
-from depthcli_stereo.matcher.losses import choice_loss, sampled, trust_loss, volume_loss
+from depthcli_stereo.matcher.features import Encoder, local_contrast
+from depthcli_stereo.matcher.losses import choice_loss, confidence_loss, sampled, volume_loss
 from depthcli_stereo.matcher.refinement import Choice, ToFullSize, ToHalfSize
 from depthcli_stereo.matcher.volume import BELOW_ZERO, GROUPS, Aggregation, correlate, level_disparities, two_peaks
 
@@ -18,20 +18,21 @@ USUAL_PERCENT, MARGIN = 30, 1.3
 MULTIPLE = 32
 FEWEST_TRAINED_ROWS = 3 * MULTIPLE
 """For a volume of two rows, oneDNN's bfloat16 convolution returns garbage as its weights' gradient."""
-LONGEST_MATCHED, MOST_MATCHES = 1280, 2**29
-"""Pictures are halved until their longer side, and their pixels times disparities, are within these."""
+LONGEST_MATCHED, LARGEST_COST_VOLUME = 1280, 2**29
+"""Images are halved until their longer side, and their pixels times disparities, are within these."""
 LONGEST_REFINED, MOST_REFINED = 4096, 6_500_000
-"""Larger pictures are shrunk to this side and these pixels, which keeps memory under 4 GB."""
+"""Larger images are shrunk to this side and these pixels, which keeps memory under 4 GB."""
 
 
 def _rounded_up(length: int, multiple: int) -> int:
     return (length + multiple - 1) // multiple * multiple
 
 
-def _halvings(width: int, height: int, reach: int) -> int:
+def _halvings(width: int, height: int, max_disparity: int) -> int:
     if torch.compiler.is_exporting():  # a graph has one set of steps; `longest_exported` bounds its memory
         return 0
-    excess = max(1, max(width, height) / LONGEST_MATCHED, math.cbrt(width * height * reach / MOST_MATCHES))
+    cells = width * height * max_disparity
+    excess = max(1, max(width, height) / LONGEST_MATCHED, math.cbrt(cells / LARGEST_COST_VOLUME))
     return math.ceil(math.log2(excess))
 
 
@@ -54,8 +55,8 @@ class Stereo(Network):
         height, width = views.image.shape[2:]
         limit = self.max_disparity and math.ceil(self.max_disparity * views.scale)
         percent = max(USUAL_PERCENT, round(100 * MARGIN * views.parallax))  # whole numbers, as exports need
-        reach = torch.sym_min(width, limit or width * percent // 100)
-        halvings = _halvings(width, height, reach)
+        max_disparity = torch.sym_min(width, limit or width * percent // 100)
+        halvings = _halvings(width, height, max_disparity)
         if halvings and self.training:
             raise UsageError(f"stereo trains on crops of at most {LONGEST_MATCHED}×{LONGEST_MATCHED // 2} pixels.")
 
@@ -64,38 +65,40 @@ class Stereo(Network):
         pyramid = [pad(torch.cat([views.image, views.right]), (0, across, 0, down), "replicate")]
         for _ in range(halvings):
             pyramid.append(avg_pool2d(pyramid[-1], 2))
-        details = detail(pyramid[-1])
-        logits, half, trust = self._match(pyramid.pop(), details, reach // 2**halvings)
-        confidence = trust.detach().sigmoid()
-        full = self.to_full_size(half.decide(), confidence, details)
+        contrast = local_contrast(pyramid[-1])
+        logits, half, confidence_logits = self._match(pyramid.pop(), contrast, max_disparity // 2**halvings)
+        confidence = confidence_logits.detach().sigmoid()
+        full = self.to_full_size(half.decide(), confidence, contrast)
         while pyramid:
             confidence = interpolate(confidence, scale_factor=2.0, mode="bilinear")
-            full = self.to_full_size(2 * full.decide(), confidence, detail(pyramid.pop()))
+            full = self.to_full_size(2 * full.decide(), confidence, local_contrast(pyramid.pop()))
 
         values = full.decide().clamp(0, limit)
         confidence = interpolate(confidence, scale_factor=2.0, mode="bilinear")
         values, confidence = (pad(maps, (0, -across, 0, -down)) for maps in (values, confidence))
-        return Output(values, confidence, extras=(logits, *half, *full, trust))
+        return Output(values, confidence, extras=(logits, *half, *full, confidence_logits))
 
-    def _match(self, pictures: Tensor, details: Tensor, reach: int) -> tuple[Tensor, Choice, Tensor]:
-        span = _rounded_up(reach + BELOW_ZERO, MULTIPLE)
-        features = self.encoder(pictures, details)
-        matches = correlate(features.fine, span, 2)[:, :, 0]
-        logits = self.aggregation(matches, correlate(features.coarse, span, 8, GROUPS), features.context).float()
+    def _match(self, images: Tensor, contrast: Tensor, max_disparity: int) -> tuple[Tensor, Choice, Tensor]:
+        """From (2B, 3, H, W) to the cost volume's logits, the half-size choice and its confidence logits."""
+        span = _rounded_up(max_disparity + BELOW_ZERO, MULTIPLE)
+        features = self.encoder(images, contrast)
+        cost_volume = correlate(features.fine, span, 2)[:, :, 0]
+        logits = self.aggregation(cost_volume, correlate(features.coarse, span, 8, GROUPS), features.context).float()
         if self.max_disparity and not self.training:
             levels = torch.arange(span // 4, device=logits.device)
-            logits = logits - 1e4 * (level_disparities(span, levels) > reach + 4)
-        return logits, *self.to_half_size(*two_peaks(logits.detach(), span), matches, span, features.context)
+            logits = logits - 1e4 * (level_disparities(span, levels) > max_disparity + 4)
+        peaks, probabilities = two_peaks(logits.detach(), span)
+        return logits, *self.to_half_size(peaks, probabilities, cost_volume, span, features.context)
 
     def loss(self, output: Output, truth: Truth, recipe: Recipe) -> dict[str, Tensor]:
-        logits, *choices, trust = output.extras
+        logits, *choices, confidence_logits = output.extras
         half, full = Choice(*choices[:2]), Choice(*choices[2:])
         (width, height), (padded_height, padded_width) = recipe.size, full.logits.shape[2:]
-        known = sampled(truth.values[:, None], (height, width))
-        known = pad(known, (0, padded_width - width, 0, padded_height - height))
+        target = sampled(truth.values[:, None], (height, width))
+        target = pad(target, (0, padded_width - width, 0, padded_height - height))
         return {
-            "volume": volume_loss(logits, known),
-            "half": choice_loss(half, known) / 2,
-            "full": choice_loss(full, known) / 2,
-            "trust": trust_loss(trust, full.decide(), known) / 4,
+            "volume": volume_loss(logits, target),
+            "half": choice_loss(half, target) / 2,
+            "full": choice_loss(full, target) / 2,
+            "confidence": confidence_loss(confidence_logits, full.decide(), target) / 4,
         }

@@ -1,6 +1,7 @@
-"""Scores every disparity at every pixel, and lets neighbours share their evidence.
+"""Builds the cost volume, which scores every disparity at every pixel, and aggregates it.
 
-A volume's last axis runs from the largest disparity down, which is the order of the right picture's columns.
+It holds correlations, so higher is better. Its last axis runs from the maximum disparity down, which is the order
+of the right image's columns. `span` is the range of disparities that it covers, in pixels of the whole image.
 """
 
 from functools import reduce
@@ -19,7 +20,10 @@ ROWS_AT_ONCE, LONG_RUN = 16, 128
 
 
 def correlate(features: Tensor, span: int, stride: int, groups: int = 1) -> Tensor:
-    """(B, h, groups, w, span / stride) cosines. `features` holds the left pictures, then the right ones."""
+    """A cost volume of (B, h, groups, w, span / stride) cosines: group-wise correlation (Guo et al., 2019).
+
+    `features` is (2B, C, h, w): the left images, then the right ones.
+    """
     rows = features.permute(0, 2, 3, 1).unflatten(3, (groups, -1))
     left, right = (rows * ((rows * rows).sum(4, keepdim=True) + 0.1).rsqrt().to(rows.dtype)).transpose(2, 3).chunk(2)
     width, count, below = left.shape[3], span // stride, BELOW_ZERO // stride
@@ -35,13 +39,13 @@ def correlate(features: Tensor, span: int, stride: int, groups: int = 1) -> Tens
 
 
 def _weighted(volume: Tensor, weights: Tensor) -> Tensor:
-    """By a map of (B, C, h, w). Outside training it works in place, since a volume is large."""
+    """(B, C, h, w, D) times (B, C, h, w). Outside training it works in place, since a volume is large."""
     cells, weights = volume.permute(0, 2, 3, 4, 1), weights.permute(0, 2, 3, 1)[:, :, :, None]
     return (cells * weights if cells.requires_grad else cells.mul_(weights)).permute(0, 4, 1, 2, 3)
 
 
-class Spread(nn.Module):
-    """Averages a volume along whole rows, then whole columns, as far as the picture shows one surface.
+class AxialAttention(nn.Module):
+    """Axial attention (Ho et al., 2019): averages along rows, then columns, as far as the image shows one surface.
 
     This is what carries a match from the edges of a plain wall to its middle.
     """
@@ -53,10 +57,11 @@ class Spread(nn.Module):
 
     @staticmethod
     def _along_rows(cells: Tensor, guide: Tensor) -> Tensor:
+        """`cells` is (B, h, w, D·C), and `guide` is (B, h, w, 1 + 2·KEY)."""
         barrier, query, key = guide.split([1, KEY, KEY], dim=3)
-        travelled = (softplus(barrier.float() - 2) + 0.01).cumsum(2)
-        affinity = query @ key.mT - (travelled - travelled.mT).abs()
-        return affinity.softmax(3).to(cells.dtype) @ cells
+        distance = (softplus(barrier.float() - 2) + 0.01).cumsum(2)
+        attention_logits = query @ key.mT - (distance - distance.mT).abs()  # (B, h, w, w)
+        return attention_logits.softmax(3).to(cells.dtype) @ cells
 
     def forward(self, volume: Tensor, context: Tensor) -> Tensor:
         across, down = self.guide(context).permute(0, 2, 3, 1).chunk(2, dim=3)
@@ -65,8 +70,11 @@ class Spread(nn.Module):
         return torch.relu_(self.mix(cells.unflatten(3, (-1, volume.shape[1])).permute(0, 4, 1, 2, 3)).add_(volume))
 
 
-class Gate(nn.Module):
-    """Weighs a volume's channels by what the picture shows there, and by the best rival disparity."""
+class CostVolumeExcitation(nn.Module):
+    """Guided cost-volume excitation (Bangunharcana et al., 2021), of a (B, C, h, w, D) volume.
+
+    It weighs the channels by what the image shows there, and also by their maxima over the disparities.
+    """
 
     def __init__(self, context: int, channels: int) -> None:
         super().__init__()
@@ -83,7 +91,7 @@ class Gate(nn.Module):
 
 
 class Aggregation(nn.Module):
-    """From the matches to (B, H/4, W/4, span/4) logits."""
+    """Cost aggregation by a 3-D hourglass, as in GC-Net (Kendall et al., 2017)."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -94,13 +102,19 @@ class Aggregation(nn.Module):
         self.to_smallest = nn.Sequential(activated(48, 64, 2, 2, axes=3), Residual(64, axes=3))
         self.merges = nn.ModuleList(Merge(coarse, fine, axes=3) for coarse, fine in ((64, 48), (48, 32), (32, 16)))
         self.mixes = nn.ModuleList(activated(channels, channels, axes=3) for channels in (48, 32, 16))
-        self.gates = nn.ModuleList([Gate(QUARTER, 16), Gate(EIGHTH, 32), Gate(SIXTEENTH, 48)])
-        self.spreads = nn.ModuleList([Spread(SIXTEENTH, 48), Spread(EIGHTH, 32)])
+        self.gates = nn.ModuleList(
+            [CostVolumeExcitation(QUARTER, 16), CostVolumeExcitation(EIGHTH, 32), CostVolumeExcitation(SIXTEENTH, 48)]
+        )
+        self.spreads = nn.ModuleList([AxialAttention(SIXTEENTH, 48), AxialAttention(EIGHTH, 32)])
         self.score = convolution(QUARTER, 16, 1, gain=0.1)
         nn.init.normal_(self.score.get_parameter("bias"), std=0.5)
 
     def forward(self, fine: Tensor, coarse: Tensor, context: list[Tensor]) -> Tensor:
-        # Each 2×2×2 block of half-size matches becomes the channels of one cell, so none is lost.
+        """From cost volumes to (B, H/4, W/4, span/4) logits. In between, volumes are (B, C, h, w, D).
+
+        `fine` is (B, H/2, W/2, span/2), and `coarse` is (B, H/8, GROUPS, W/8, span/8).
+        """
+        # Each 2×2×2 block of the fine volume becomes the channels of one cell, so none is lost.
         blocks = fine.unflatten(3, (-1, 2)).unflatten(2, (-1, 2)).unflatten(1, (-1, 2))
         quarter = self.first(blocks.permute(0, 1, 3, 5, 2, 4, 6).flatten(4).permute(0, 4, 1, 2, 3))
         quarter = self.gates[0](quarter, context[1])
@@ -116,7 +130,7 @@ class Aggregation(nn.Module):
 
 
 def largest_disparity(span: int) -> int:
-    """That of the first half-size match. Each next one is 2 less; the logits start 1 lower, and step by 4."""
+    """That of the fine cost volume's first level. Each next one is 2 less; the logits start 1 lower, and step by 4."""
     return span - BELOW_ZERO - 2
 
 
@@ -127,14 +141,14 @@ def level_disparities(span: int, levels: Tensor) -> Tensor:
 def two_peaks(logits: Tensor, span: int) -> tuple[Tensor, Tensor]:
     """The two likeliest disparities and their probabilities, each (B, 2, h, w).
 
-    The mean over all disparities would lie between two surfaces, on neither.
+    The soft argmin (Kendall et al., 2017), a mean over all disparities, would lie between two surfaces, on neither.
     """
     probability = pad(logits.softmax(3), (1, 1))
-    around, peaks, masses = torch.arange(3, device=logits.device), [], []
+    around, peaks, probabilities = torch.arange(3, device=logits.device), [], []
     for _ in range(2):
         cells = probability[..., 1:-1].argmax(3, keepdim=True) + around
         shares = probability.gather(3, cells) + 1e-9
-        masses.append(shares.sum(3))
-        peaks.append((shares * (cells - 1)).sum(3) / masses[-1])
+        probabilities.append(shares.sum(3))
+        peaks.append((shares * (cells - 1)).sum(3) / probabilities[-1])
         probability.scatter_(3, cells, 0)
-    return level_disparities(span, torch.stack(peaks, dim=1)), torch.stack(masses, dim=1)
+    return level_disparities(span, torch.stack(peaks, dim=1)), torch.stack(probabilities, dim=1)
