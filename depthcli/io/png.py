@@ -1,7 +1,8 @@
 """Writes PNG files.
 
-Pillow tries every row filter on every row. Maps are smooth, so the difference from the row above does as well,
-in a third of the time.
+Pillow tries every row filter on every row. Maps are smooth, so the difference from the row above does as well.
+Against Pillow 13 at the same zlib level, from 640×480 to 1920×1440, this takes 0.5 to 0.6 of the CPU time for 16-bit
+depth and 0.35 to 0.45 for previews, at the same file size. Sparse LiDAR maps gain less, and are 45% larger.
 """
 
 import struct
