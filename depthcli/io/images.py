@@ -1,7 +1,6 @@
 """Pictures, as upright 8-bit RGB arrays."""
 
 import base64
-import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,15 +17,18 @@ from pillow_heif import register_heif_opener
 from depthcli.errors import DepthcliError
 from depthcli.geometry.arrays import Array, Size, size_of
 from depthcli.geometry.camera import Camera
+from depthcli.io.exif import exif_focal
 from depthcli.io.files import reading
+from depthcli.io.float_tiff import decode_float_tiff, float_tiff_tags
+from depthcli.io.pixels import to_rgb
 
 IMAGE_SUFFIXES = frozenset(
-    {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".webp", ".avif", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm"}
-    | {".heic", ".heif"}
+    {".png", ".apng", ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".webp", ".avif", ".heic", ".heif", ".hif"}
+    | {".tif", ".tiff", ".bmp", ".dib", ".gif", ".ppm", ".pgm", ".pbm", ".pnm"}
+    | {".jp2", ".j2k", ".j2c", ".jpf", ".jpx", ".tga", ".psd", ".qoi", ".pcx", ".sgi", ".dds"}
 )
 MAX_PIXELS = 250_000_000
 """Above the largest phone and medium-format sensors, at 200 megapixels."""
-FILM_DIAGONAL = math.hypot(36, 24)
 
 register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 # Pillow's own limit would refuse those sensors' pictures. Only ever raise it: it is process-wide.
@@ -65,9 +67,14 @@ def open_image(source: Path | bytes, name: object, what: str = "a picture") -> I
 
 
 def read_picture(source: Path | bytes, name: object = None) -> Picture:
-    with open_image(source, name or source) as image:
+    name = name or source
+    with reading(str(name), "a picture"):
+        if tags := float_tiff_tags(source):
+            check_size(name, _tiff_size(tags))
+            return _named_picture(name, decode_float_tiff(source, tags), tags)
+    with open_image(source, name) as image:
         ImageOps.exif_transpose(image, in_place=True)
-        return _from_upright(image)
+        return _named_picture(name, _channels(image), image.getexif())
 
 
 def read_image(source: Path | bytes, name: object = None) -> Array:
@@ -83,63 +90,61 @@ def read_pixels(path: Path) -> Array:
 
 def read_size(path: Path) -> Size:
     """The upright width and height, from the header alone."""
+    with reading(path, "a picture"):
+        if tags := float_tiff_tags(path):
+            return _tiff_size(tags)
     with open_image(path, path) as image:
         # The base class's method, because PNG's own decodes the whole picture in search of a late tag.
-        turned = Image.Image.getexif(image).get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        turned = _is_turned(Image.Image.getexif(image))
         return image.size[::-1] if turned and image.format != "TIFF" else image.size
 
 
 def as_picture(source: Any) -> Picture:
-    """From a path, a PIL image, or an array (H, W) or (H, W, 1 to 4) of integers or 0 to 1 floats."""
+    """From a path, a PIL image, or an array (H, W) or (H, W, 1 to 4) of integers or floats."""
     if isinstance(source, Picture):
         return source
     if isinstance(source, Image.Image):
-        return _from_upright(ImageOps.exif_transpose(source))
+        upright = ImageOps.exif_transpose(source)
+        return _picture(_channels(upright), upright.getexif())
     if isinstance(source, str | Path):
         return read_picture(Path(source))
-    return Picture(_to_rgb(np.asarray(source)))
+    return _picture(np.asarray(source), Image.Exif())
 
 
-def _from_upright(image: Image.Image) -> Picture:
-    deep = image.mode.startswith(("I", "F"))
-    if image.mode == "P":
-        image = image.convert("RGBA")
-    pixels = _to_rgb(np.asarray(image if deep or image.mode == "RGB" else image.convert("RGB")))
-    return Picture(pixels, _exif_focal(image))
+def _is_turned(tags: Image.Exif) -> bool:
+    return tags.get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
 
 
-def _to_rgb(pixels: Array) -> Array:
+def _tiff_size(tags: Image.Exif) -> Size:
+    size = tags[ExifTags.Base.ImageWidth], tags[ExifTags.Base.ImageLength]
+    return size[::-1] if _is_turned(tags) else size
+
+
+def _channels(image: Image.Image) -> Array:
+    """Grey or RGB at the image's own bit depth, with alpha if it has any kind of transparency."""
+    if image.mode.startswith(("I", "F")):
+        grey = np.asarray(image)
+        if "transparency" in image.info:
+            return np.dstack([grey, grey != image.info["transparency"]])
+        return grey
+    mode = "RGBA" if image.has_transparency_data else "RGB"
+    return np.asarray(image if image.mode == mode else image.convert(mode))
+
+
+def _named_picture(name: object, pixels: Array, tags: Image.Exif) -> Picture:
+    try:
+        return _picture(pixels, tags)
+    except DepthcliError as error:
+        raise DepthcliError(f"{name}: {error}") from None
+
+
+def _picture(pixels: Array, tags: Image.Exif) -> Picture:
     if pixels.ndim == 2:
         pixels = pixels[..., None]
     if pixels.ndim != 3 or not 1 <= pixels.shape[2] <= 4 or pixels.size == 0 or pixels.dtype.kind not in "uif":
         raise DepthcliError(f"A picture must be (H, W) or (H, W, 1 to 4) numbers, not {pixels.shape}.")
-    check_size("The array", (pixels.shape[1], pixels.shape[0]))
-    pixels = pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., :1].repeat(3, axis=2)
-    if pixels.dtype == np.uint8:
-        return np.ascontiguousarray(pixels)
-    brightest = pixels.max()
-    if not (pixels.min() >= 0 and brightest <= 65535):
-        raise DepthcliError("A picture's values must be finite, and run from 0 to 1, 255 or 65535.")
-    white = 1 if pixels.dtype.kind == "f" and brightest < 2 else 255 if brightest < 256 else 65535
-    return np.rint(np.minimum(pixels * np.float32(255 / white), 255)).astype(np.uint8)
-
-
-def _exif_focal(image: Image.Image) -> float | None:
-    tags, tag = image.getexif().get_ifd(ExifTags.IFD.Exif), ExifTags.Base
-
-    def number(key: int) -> float:
-        try:
-            return float(tags.get(key, 0))
-        except (TypeError, ValueError):
-            return 0
-
-    if (equivalent := number(tag.FocalLengthIn35mmFilm)) > 0:
-        return equivalent * math.hypot(*image.size) / FILM_DIAGONAL
-    # The sensor's pixel pitch holds for the size that the camera recorded; the file may be smaller.
-    millimetres = {2: 25.4, 3: 10, 4: 1}.get(tags.get(tag.FocalPlaneResolutionUnit, 2), math.inf)
-    recorded = max(number(tag.ExifImageWidth), number(tag.ExifImageHeight)) or max(image.size)
-    focal = number(tag.FocalLength) * number(tag.FocalPlaneXResolution) / millimetres
-    return focal * max(image.size) / recorded if 0 < focal < math.inf else None
+    check_size("The array", size_of(pixels))
+    return Picture(to_rgb(pixels), exif_focal(tags, size_of(pixels)))
 
 
 def encode_image(pixels: Array, format: str = "png", **options: Any) -> bytes:
