@@ -6,6 +6,7 @@ import torch
 
 import depthcli
 from depthcli.geometry.resize import resize_image
+from depthcli.inference.probe import probe_pictures
 from depthcli_stereo.matcher.refinement import Choice
 from depthcli_stereo.matcher.volume import correlate, largest_disparity, two_peaks
 from support import noise_picture
@@ -38,15 +39,28 @@ def test_two_surfaces_are_not_averaged():
 
 @pytest.mark.parametrize("size", [(1, 1), (1, 40), (40, 1), (33, 31), (1500, 3)])
 def test_any_size_works(stereo, size):
-    found = stereo.predict(*[noise_picture(*size)] * 2)
+    found = stereo.predict(*probe_pictures(size, stereo=True))
     assert found.values.shape == found.confidence.shape == size[::-1] and np.isfinite(found.values).all()
 
 
-@pytest.mark.parametrize(("width", "shift"), [(400, 0), (400, 110), (400, 200), (1400, 37), (2700, 301)])
+@pytest.mark.parametrize(("width", "shift"), [(400, 1), (400, 110), (400, 200), (1400, 37), (2700, 301)])
 def test_small_and_large_pictures_give_their_shift(stereo, width, shift):
     scene = resize_image(noise_picture((width + shift) // 5, 40), (width + shift, 200))
     found = stereo.predict(scene[:, :width], scene[:, shift:]).values[:, shift + 16 :]
     assert np.percentile(np.abs(found - shift), 90) < 0.5
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "float32"])
+def test_the_map_does_not_depend_on_the_thread_count(precision):
+    frame = depthcli.open_dataset("synthetic", stereo=True, rooms=1, resolution="192x128").frames[0]
+    stereo, threads, maps = depthcli.load("stereo", device="cpu", precision=precision), torch.get_num_threads(), []
+    try:
+        for count in (1, 2):
+            torch.set_num_threads(count)
+            maps.append(stereo.predict(frame.read_image(), frame.read_right()).values)
+    finally:
+        torch.set_num_threads(threads)
+    np.testing.assert_array_equal(*maps)
 
 
 def test_grey_and_unequal_exposure_match_too(stereo):

@@ -15,7 +15,9 @@ HALF, QUARTER, EIGHTH, SIXTEENTH = 32, 48, 64, 96
 def local_contrast(images: Tensor) -> Tensor:
     """(N, 3, H, W): contrast with the surroundings. Exposure hardly changes it, and faint texture counts for much."""
     coarse = interpolate(images, scale_factor=0.25, mode="bilinear", antialias=True)
-    around = interpolate(coarse, images.shape[2:], mode="bilinear")
+    # Plane by plane: for three channels on one thread torch picks a kernel that rounds differently, and the
+    # choice between near-equal matches turns that last bit into whole pixels.
+    around = interpolate(coarse.flatten(0, 1)[:, None], images.shape[2:], mode="bilinear").view(images.shape)
     contrast = 50 * (images - around) / (around + 0.08)
     return 0.6 * contrast * (1 + contrast * contrast).sqrt().rsqrt()
 
