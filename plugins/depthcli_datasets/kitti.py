@@ -11,37 +11,40 @@ SCALE = 256
 GARG_CROP = (0.40810811, 0.99189189, 0.03594771, 0.96405229)
 DEPTH_PROTOCOL = Protocol("Garg crop, annotated depth", GARG_CROP, farthest=80)
 STEREO_PROTOCOL = Protocol("KITTI 2015", pooled_outliers=True)
+NON_OCCLUDED_PROTOCOL = Protocol("KITTI 2015, non-occluded pixels only", pooled_outliers=True)
+ALL, NON_OCCLUDED = "disp_occ_0", "disp_noc_0"
 EIGEN_LISTS = r"(eigen_test_files(?:_with_gt)?|test_files)\.txt"
 LISTED_FRAME = re.compile(r"([\d_]+drive_\d+_sync)(?:/image_02/data/|\s+)(\d+)")
 
 
 def open_kitti(root: Path, task: str | None) -> Dataset:
     folders = {folder: names for folder, _, names in walk(root)}
+    if task == "stereo" or (task is None and any(folder.name in (ALL, NON_OCCLUDED) for folder in folders)):
+        return _stereo(root, folders)
     problems: list[str] = []
-    if task == "stereo" or (task is None and any(folder.name == "disp_occ_0" for folder in folders)):
-        return Dataset(_stereo(root, folders, problems), STEREO_PROTOCOL, problems)
     return Dataset(_depth(root, folders, problems), DEPTH_PROTOCOL, problems)
 
 
-def _is_known(path: Path) -> Array:
+def _is_valid(path: Path) -> Array:
     return read_map(path) > 0
 
 
-def _stereo(root: Path, folders: dict[Path, list[str]], problems: list[str]) -> list[Frame]:
+def _stereo(root: Path, folders: dict[Path, list[str]]) -> Dataset:
     def gather(part: str, pattern: str = r"(\d+)_10\.png") -> Files:
         chosen = (folder for folder in folders if folder.name == part and folder.parent.name != "testing")
         return {key: path for folder in chosen for key, path in keyed(folder, pattern, folders[folder]).items()}
 
-    unoccluded, calibrations = gather("disp_noc_0"), gather("calib_cam_to_cam", r"(\d+)\.txt")
+    whole, unoccluded, calibrations = gather(ALL), gather(NON_OCCLUDED), gather("calib_cam_to_cam", r"(\d+)\.txt")
+    problems: list[str] = []
     frames = []
     for left, right, disparity in paired(
-        problems, left=gather("image_2"), right=gather("image_3"), disparity=gather("disp_occ_0")
+        problems, left=gather("image_2"), right=gather("image_3"), disparity=whole or unoccluded
     ):
         key = left.stem.removesuffix("_10")
         camera = read_calibration(calibrations[key]) if key in calibrations else None
-        visible = partial(_is_known, unoccluded[key]) if key in unoccluded else None
+        visible = partial(_is_valid, unoccluded[key]) if key in unoccluded else None
         frames.append(Frame(name_below(root, left), key, left, disparity, SCALE, camera, right=right, visible=visible))
-    return frames
+    return Dataset(frames, STEREO_PROTOCOL if whole else NON_OCCLUDED_PROTOCOL, problems)
 
 
 def _depth(root: Path, folders: dict[Path, list[str]], problems: list[str]) -> list[Frame]:

@@ -1,6 +1,7 @@
 """NYU Depth v2 (Silberman, Hoiem, Kohli and Fergus, 2012)."""
 
 import re
+from collections import Counter
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,6 +14,8 @@ from depthcli_datasets.pairing import find_files, keyed, name_below, paired
 CAMERA = Camera(518.857901, 519.469611, 325.582449, 253.736166, 640, 480)
 EIGEN_CROP = (45 / 480, 471 / 480, 41 / 640, 601 / 640)
 PROTOCOL = Protocol("Eigen crop (rows 45:471, columns 41:601)", EIGEN_CROP, farthest=10)
+RECORDING = re.compile(r".*_\d+[a-z]?")
+"""kitchen_0028a or nyu_office_0. The labelled frames' folders are kinds of room, with no number."""
 BLOCK, BLOCKS_PER_VAL = 20, 8
 
 
@@ -26,6 +29,10 @@ def open_nyu(root: Path, filled: bool) -> Dataset:
 def _room(recording: str) -> str:
     """kitchen_0028a and kitchen_0028b are one room."""
     return re.sub(r"(?<=\d)[a-z]$", "", recording)
+
+
+def _is_recording(folder: Path) -> bool:
+    return folder.parent.name == "sync" or RECORDING.fullmatch(folder.name) is not None
 
 
 def _bts(root: Path, problems: list[str]) -> list[Frame]:
@@ -42,8 +49,13 @@ def _bts(root: Path, problems: list[str]) -> list[Frame]:
             if "test" in folder.parts[-2:]:
                 test.append(replace(frame, split="test"))
             else:
-                (raw if re.search(r"_\d{4}[a-z]?$", folder.name) else labelled).append(frame)
-    # The labelled training frames are taken from the raw recordings, so using both would leak rooms.
+                (raw if _is_recording(folder) else labelled).append(frame)
+    if raw and labelled:
+        for folder, count in Counter(root / Path(frame.name).parent for frame in labelled).items():
+            problems.append(
+                f"{folder}: its {count} frames are left out, since they name no recording and may show a room that "
+                "the recordings hold too"
+            )
     return (raw or _in_blocks(labelled)) + test
 
 

@@ -60,6 +60,18 @@ def test_nyu_in_the_bts_layout(tmp_path):
     assert crop_slices(dataset.protocol.crop, (640, 480)) == (slice(45, 471), slice(41, 601))
 
 
+def test_nyu_keeps_every_recording_and_reports_what_it_leaves_out(tmp_path):
+    for folder in ("sync/den_0001a", "sync/nyu_office_0", "sync/nyu_office_1", "sync/attic", "train/kitchen"):
+        for number in (1, 2):
+            save(f"{folder}/rgb_{number}.jpg", PICTURE), save(f"{folder}/sync_depth_{number}.png", millimetres(2500))
+    dataset = depthcli.open_dataset("nyu", tmp_path)
+    assert {frame.scene for frame in dataset.frames} == {"den_0001", "nyu_office_0", "nyu_office_1", "attic"}
+    (problem,) = dataset.problems
+    assert problem.startswith(f"{tmp_path / 'train/kitchen'}: its 2 frames are left out")
+    (tmp_path / "sync").rename(tmp_path / "renamed")
+    assert len(depthcli.open_dataset("nyu", tmp_path / "renamed").frames) == 6
+
+
 def test_nyu_labelled_mat(tmp_path):
     with h5py.File(tmp_path / "nyu_depth_v2_labeled.mat", "w") as file:
         file["images"], file["depths"], file["rawDepths"] = [PICTURE.T] * 3, [RAMP.T + 1] * 3, [RAMP.T] * 3
@@ -170,6 +182,16 @@ def test_kitti_stereo(tmp_path):
     dataset = depthcli.open_dataset("kitti", tmp_path)
     (frame,) = dataset.frames
     assert frame.read_target()[0, 0] == 1.5 and not frame.visible().any() and dataset.protocol.pooled_outliers
+    assert dataset.protocol.name == "KITTI 2015"
+
+
+def test_kitti_stereo_with_only_non_occluded_disparity(tmp_path):
+    save("training/image_2/000046_10.png", PICTURE), save("training/image_3/000046_10.png", PICTURE)
+    save("training/disp_noc_0/000046_10.png", millimetres(384))
+    dataset = depthcli.open_dataset("kitti", tmp_path)
+    (frame,) = dataset.frames
+    assert frame.read_target()[0, 0] == 1.5 and frame.visible().all()
+    assert "non-occluded" in dataset.protocol.name and dataset.protocol.pooled_outliers
 
 
 @pytest.mark.parametrize(
@@ -218,7 +240,7 @@ def test_tum(tmp_path):
 
 def test_seven_scenes(tmp_path):
     depth = millimetres(1500)
-    depth[0, 0] = 65535
+    depth[:, :32] = 65535
     for sequence in (1, 2):
         (
             save(f"chess/seq-0{sequence}/frame-000000.color.png", PICTURE),
@@ -226,7 +248,35 @@ def test_seven_scenes(tmp_path):
         )
     save("chess/TestSplit.txt", "sequence2\r\n")
     (frame,) = depthcli.open_dataset("7scenes", tmp_path).split("test")
-    assert frame.name == "chess/seq-02/frame-000000.color" and frame.read_target()[0, :2].tolist() == [0, 1.5]
+    assert frame.name == "chess/seq-02/frame-000000.color"
+    assert frame.read_target()[24, [20, 40]] == pytest.approx([0, 1.5], abs=0.01)
+
+
+def seven_scenes_frame(tmp_path, focal):
+    """A post at 0.5 m before a wall at 3 m."""
+    depth = millimetres(3000, 640, 480)
+    depth[:, 500:560] = 500
+    save("flat/frame-000000.color.jpg", noise_picture(640, 480)), save("flat/frame-000000.depth.png", depth)
+    if focal:
+        save("flat/camera-intrinsics.txt", f"{focal} 0 320\n0 {focal} 240\n0 0 1")
+    (frame,) = depthcli.open_dataset("7scenes", tmp_path).frames
+    return frame.read_target(), frame.read_camera((640, 480)).values
+
+
+@pytest.mark.parametrize("focal", [None, 585], ids=["original", "raw export"])
+def test_seven_scenes_depth_is_registered_to_colour(tmp_path, focal):
+    depth, camera = seven_scenes_frame(tmp_path, focal)
+    assert camera == (525, 525, 320, 240)
+    # Column 500 moves to 320 + 525 × (180/585 - 0.0079 - 0.02556/0.5) / 1.0065, in front of the wall that lands there.
+    assert depth[240, 450:502] == pytest.approx(0.503, abs=0.002)
+    assert depth[240, [448, 530]] == pytest.approx(3, abs=0.02)
+    assert not depth[240, 504:525].any(), "the depth camera did not see behind the post"
+    assert np.flatnonzero(depth[:, 320])[[0, -1]].tolist() == [20, 449]
+
+
+def test_seven_scenes_exports_with_another_camera_are_already_registered(tmp_path):
+    depth, camera = seven_scenes_frame(tmp_path, 525)
+    assert camera == (525, 525, 320, 240) and depth[0, 499:501].tolist() == [3, 0.5]
 
 
 def test_synthetic_rooms_follow_their_seed():
