@@ -1,75 +1,144 @@
-"""Refuses stereo pairs that no matcher could get right, from where a few distinct patches are found."""
+"""Accepts a stereo pair whose rows are seen to agree, and otherwise says what is wrong with it."""
+
+import math
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn.functional import adaptive_max_pool2d, avg_pool2d, conv2d, pad
 
 from depthcli.errors import DepthcliError
 from depthcli.geometry.arrays import Array, size_of
-from depthcli.geometry.resize import resize_image
+from depthcli.inference.correspondences import local_contrast, match_keypoints, match_patches, shrunk_grey
+from depthcli.inference.row_fit import RowFit, coherent, fit_rows
 
-WIDEST = 512
-PATCH, ROWS_SEARCHED, CELLS = 11, 10, 7
-LEAST_CORRELATION, LEAST_LEAD = 0.85, 0.05
-FEWEST_MATCHES, AGREEMENT, WITNESSES = 8, 0.75, 3
-LARGEST_OFFSET = 3
-"""Rows of the full picture. Real rectified pairs are off by one or two."""
-
-
-def _patch_means(grey: Tensor) -> Tensor:
-    """By each patch's top-left corner."""
-    return avg_pool2d(avg_pool2d(grey[None], (PATCH, 1), 1), (1, PATCH), 1)[0]
-
-
-def _distinct_patches(grey: Tensor) -> list[tuple[int, int]]:
-    """In each cell of a grid, the top-left corner of the patch that changes most in both directions."""
-    down, across = torch.gradient(grey)
-    xx, yy, xy = map(_patch_means, (across * across, down * down, across * down))
-    strength = xx + yy - torch.hypot(xx - yy, 2 * xy)
-    places = adaptive_max_pool2d(strength[None], (CELLS, CELLS), return_indices=True)[1].unique()
-    return [divmod(place, strength.shape[1]) for place in places.tolist()]
-
-
-def _shifts(left: Tensor, right: Tensor) -> Array:
-    """(N, 2): how far left, and how far down, each patch with one clear match lies in the right picture."""
-    spread = PATCH * (_patch_means(right * right) - _patch_means(right) ** 2).clamp(min=1).sqrt().numpy()
-    corners = _distinct_patches(left)
-    patches = torch.stack([left[row : row + PATCH, column : column + PATCH] for row, column in corners])[:, None]
-    patches = (patches - patches.mean((2, 3), True)) / (PATCH * patches.std((2, 3), False, True).clamp(min=1))
-    padded = pad(right, (0, 0, ROWS_SEARCHED, ROWS_SEARCHED))
-    bands = torch.stack([padded[row : row + PATCH + 2 * ROWS_SEARCHED] for row, _ in corners])
-    shifts = []
-    for (row, column), products in zip(corners, conv2d(bands, patches, groups=len(corners)).numpy(), strict=True):
-        top = max(0, row - ROWS_SEARCHED)
-        within = spread[top : row + ROWS_SEARCHED + 1]
-        correlation = products[top - row + ROWS_SEARCHED :][: len(within)] / within
-        best, (y, x) = correlation.max(), divmod(int(correlation.argmax()), correlation.shape[1])
-        correlation[max(0, y - 2) : y + 3, max(0, x - 2) : x + 3] = 0
-        if best > LEAST_CORRELATION and best - correlation.max() > LEAST_LEAD:
-            shifts.append((column - x, top + y - row))
-    return np.reshape(shifts, (-1, 2))
+MOST_PIXELS = 200_000
+"""Images are shrunk to this. Lengths below are in shrunk pixels, unless they say otherwise."""
+SHORTEST_SEARCHED, SHORTEST_JUDGED = 24, 100
+"""Sides. Between the two, a pair is refused only on evidence against it."""
+FEW_PATCHES, MANY_PATCHES = 72, 600
+FEWEST_TO_ACCEPT, FEWEST_TO_BE_SURE, WITNESSES = 8, 12, 3
+"""Inliers. Unrelated images have up to six."""
+MOST = 0.7
+"""The share of matches that must be inliers, and that must keep their order."""
+KEYPOINT_ROWS = 1.5
+LARGEST_OFFSET = 3.3
+"""Rows of the full image. Real rectified pairs are off by one or two."""
+LARGEST_ROLL, STANDARD_ERRORS, NOTICEABLE_ROWS = 0.6, 4, 2
+"""Degrees. A roll counts only if it is also many times its standard error, and parts the matches' rows."""
+STILL, MOVED = 0.2, 1.5
+"""Disparities: what compression leaves of none at all, and what it never makes of it."""
+BLANK_DEVIATION = 3
+RECTIFY = "Rectify both pictures with the rig's calibration, as OpenCV's stereoRectify does."
+SAME = "The two pictures show the same view, so they hold no depth. Give the second camera's picture as the right one."
 
 
 def check_pair(left: Array, right: Array) -> float:
     """Returns a disparity that several clear matches reach, as a share of the width; zero if there are too few."""
     if left.shape != right.shape:
-        sizes = ["{}×{}".format(*size_of(picture)) for picture in (left, right)]
+        sizes = ["{}×{}".format(*size_of(image)) for image in (left, right)]
         raise DepthcliError(f"The left picture is {sizes[0]} and the right is {sizes[1]}; they must be equal.")
     width, height = size_of(left)
-    shrink = max(1, width / WIDEST)
-    size = round(width / shrink), round(height / shrink)
-    if min(size) < PATCH + CELLS:
+    shrink = math.ceil(math.sqrt(width * height / MOST_PIXELS))
+    if min(width, height) // shrink < SHORTEST_SEARCHED:
         return 0
-    greys = (resize_image(picture, size) @ np.full(3, 1 / 3, np.float32) for picture in (left, right))
-    shifts = _shifts(*map(torch.from_numpy, greys))
-    if len(shifts) < FEWEST_MATCHES:
-        return 0
-    leftward, downward = shifts.T
-    if np.mean(np.abs(downward) > max(1, LARGEST_OFFSET / shrink)) > AGREEMENT:
-        offset = np.median(np.abs(downward)) * shrink
-        raise DepthcliError(f"The pair is not rectified: its rows are about {offset:.0f} pixels apart vertically.")
-    if np.mean(leftward < 0) > AGREEMENT:
-        raise DepthcliError("The pair looks swapped: things lie further right in the right picture. Exchange the two.")
-    on_their_rows = np.sort(leftward[np.abs(downward) <= 1])
-    return float(on_their_rows[-WITNESSES] / size[0]) if len(on_their_rows) >= WITNESSES else 0
+    fit = _agreement(shrunk_grey(left, shrink), shrunk_grey(right, shrink), shrink)
+    return 0 if fit is None else max(0, float(np.sort(fit.disparities)[-WITNESSES]) * shrink / width)
+
+
+def _agreement(left: Array, right: Array, shrink: int) -> RowFit | None:
+    """Searches ever more widely, so that a good pair is cheap. None for a small pair with no evidence either way."""
+    contrasts = local_contrast(left), local_contrast(right)
+    matches = match_patches(*contrasts, FEW_PATCHES)
+    if _is_plainly_good(near := fit_rows(matches), len(matches), shrink):
+        return near
+    matches = coherent(match_patches(*contrasts, MANY_PATCHES))
+    near = fit_rows(matches)
+    if len(near) >= 2 * FEWEST_TO_BE_SURE and _is_plainly_good(near, len(matches), shrink):
+        return near
+    fit = _diagnose(*contrasts, near, shrink)
+    if fit is None:
+        _refuse_unmatched(left, right)
+    return fit
+
+
+def _diagnose(left: Array, right: Array, near: RowFit, shrink: int) -> RowFit | None:
+    """Believes the explanation with most matches: the patches' `near` their rows, or keypoints' anywhere."""
+    far, mirrored = (fit_rows(match_keypoints(left, view), KEYPOINT_ROWS) for view in (right, np.fliplr(right)))
+    if len(mirrored) >= max(FEWEST_TO_BE_SURE, 1.5 * len(near), 1.5 * len(far)):
+        how = "mirrored" if abs(mirrored.roll) < 90 else "flipped upside down"
+        raise DepthcliError(f"One picture is {how} against the other. Flip it back.")
+    fit = max(near, far, key=len)
+    if len(fit) < FEWEST_TO_ACCEPT:
+        return None
+    fault = _fault(fit, shrink)
+    if fault and len(fit) >= FEWEST_TO_BE_SURE:
+        raise DepthcliError(fault)
+    return fit if not fault and fit.concordance > MOST else None
+
+
+def _fault(fit: RowFit, shrink: int) -> str | None:
+    return _misalignment(fit, shrink) or (SAME if _is_still(fit) else _swap(fit))
+
+
+def _is_plainly_good(fit: RowFit, matches: int, shrink: int) -> bool:
+    return (
+        len(fit) >= max(FEWEST_TO_BE_SURE, MOST * matches)
+        and fit.concordance > MOST
+        and abs(fit.roll) + fit.roll_error < LARGEST_ROLL
+        and not _fault(fit, shrink)
+    )
+
+
+def _is_still(fit: RowFit) -> bool:
+    """A distant scene is still too, but for the few things in front of it."""
+    moves, jitter = np.abs(fit.disparities), np.abs(fit.residuals)
+    return bool(
+        abs(np.median(fit.disparities)) < STILL
+        and np.percentile(moves, 90) < STILL + 3 * np.percentile(jitter, 90)
+        and len(coherent(fit.matches[moves > MOVED])) < WITNESSES
+    )
+
+
+def _swap(fit: RowFit) -> str | None:
+    """Distant things do not move, so they have no say."""
+    backward, forward = (int(np.count_nonzero(sign * fit.disparities > MOVED / 2)) for sign in (-1, 1))
+    if backward >= max(WITNESSES, 3 * forward) and np.median(fit.disparities) < STILL:
+        return "The pair looks swapped: things lie further right in the right picture. Exchange the two."
+    return None
+
+
+def _misalignment(fit: RowFit, shrink: int) -> str | None:
+    offsets, roll = fit.offsets * shrink, abs(fit.roll)
+    is_rolled = roll > max(LARGEST_ROLL, STANDARD_ERRORS * fit.roll_error) and np.ptp(offsets) > NOTICEABLE_ROWS
+    usual, large = abs(np.median(offsets)), np.percentile(np.abs(offsets), 80)
+    is_offset, apart = usual > large / 2, f"its rows are about {usual:.0f} pixels apart vertically"
+    if is_rolled and roll > 170:
+        return "One picture is upside down against the other. Turn it by 180 degrees."
+    if is_rolled:
+        turn = "anticlockwise" if fit.roll > 0 else "clockwise"
+        cause = f"the right picture is rolled {roll:.1f} degrees {turn} against the left"
+        if is_offset and usual > LARGEST_OFFSET:
+            cause += f", and {apart}"
+    elif large <= LARGEST_OFFSET:
+        return None
+    elif is_offset:
+        cause = apart
+    elif abs(fit.zoom - 1) > math.radians(roll):
+        cause = f"things are {fit.zoom:.3f} times as large in the right picture, so rows are {large:.0f} pixels apart"
+    else:
+        cause = f"a roll of {roll:.2f} degrees puts its rows {large:.0f} pixels apart at the sides"
+    return f"The pair is not rectified: {cause}. {RECTIFY}"
+
+
+def _refuse_unmatched(left: Array, right: Array) -> None:
+    blank = [side for side, grey in (("left", left), ("right", right)) if grey.std() < BLANK_DEVIATION]
+    is_judged = min(left.shape) >= SHORTEST_JUDGED
+    if len(blank) == 1:
+        raise DepthcliError(f"The {blank[0]} picture is blank, so nothing can be matched. Check its camera and file.")
+    if blank and is_judged:
+        raise DepthcliError("Both pictures are blank, so nothing can be matched. Check the cameras and the files.")
+    if not blank and np.array_equal(left, right):
+        raise DepthcliError(SAME)
+    if is_judged:
+        raise DepthcliError(
+            "The two pictures have too little in common: they show different scenes, or one with no texture. "
+            "Check that they are the left and right views of one moment."
+        )
