@@ -68,6 +68,8 @@ def _diagnose(left: Array, right: Array, near: RowFit, shrink: int) -> RowFit | 
     fit = max(near, far, key=len)
     if len(fit) < FEWEST_TO_ACCEPT:
         return None
+    if len(near) >= FEWEST_TO_BE_SURE and not (_misalignment(fit, shrink) or _misalignment(near, shrink)):
+        fit = near  # keypoints' disparities are too rough to tell a still view
     fault = _fault(fit, shrink)
     if fault and len(fit) >= FEWEST_TO_BE_SURE:
         raise DepthcliError(fault)

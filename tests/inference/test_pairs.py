@@ -131,3 +131,11 @@ def test_threads_get_the_same_answers():
 
     with ThreadPoolExecutor(3) as pool:
         assert set(pool.map(answers, range(3))) == {answers(None)}
+
+
+@pytest.mark.parametrize(("resolution", "index"), [("320x240", 0), ("448x256", 40)])
+def test_a_rendered_view_is_recognised_in_its_altered_copies(resolution, index):
+    """Repeating texture and clipped edges give a few false matches along the rows."""
+    view = depthcli.open_dataset("synthetic", stereo=True, rooms=100, resolution=resolution).frames[index].read_image()
+    assert "same view" in refusal(view, jpeg(view))
+    assert "same view" in refusal(view, (1.4 * view + 10).clip(0, 255).astype(np.uint8))
