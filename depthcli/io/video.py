@@ -1,90 +1,108 @@
-"""Video, read and written a frame at a time."""
+"""Video, read a frame at a time."""
 
+from collections import deque
 from collections.abc import Iterator
+from contextlib import contextmanager
 from fractions import Fraction
 from pathlib import Path
-from typing import NamedTuple, Self
-
-import numpy as np
+from typing import TYPE_CHECKING, NamedTuple
 
 from depthcli.geometry.arrays import Array
 from depthcli.io.files import reading
 from depthcli.io.images import check_size
+from depthcli.io.truncation import is_truncated
+from depthcli.io.video_writer import VideoWriter
 
-VIDEO_SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".mts", ".wmv"})
-TICK = Fraction(1, 90_000)
-# Smooth maps need none of the slower presets' searching. Arithmetic coding still pays.
-ENCODING = {"preset": "ultrafast", "crf": "20", "coder": "cabac"}
+if TYPE_CHECKING:
+    from av import Packet, VideoStream
+    from av.container import InputContainer
+
+__all__ = ["VIDEO_SUFFIXES", "Video", "VideoFrame", "VideoWriter"]
+
+VIDEO_SUFFIXES = frozenset(
+    {".mp4", ".m4v", ".mov", ".qt", ".3gp", ".3g2", ".f4v", ".mkv", ".webm", ".avi", ".divx", ".wmv", ".asf", ".flv"}
+    | {".mpg", ".mpeg", ".m2v", ".vob", ".mts", ".m2ts", ".m2t", ".ts", ".ogv", ".mxf", ".dv", ".y4m"}
+)
 # A playlist dressed as a video must not make FFmpeg open anything but local files.
 LOCAL_ONLY = {"protocol_whitelist": "file"}
+CUT_SHORT = "it is cut short. Copy it again, or keep what is left with `ffmpeg -i FILE whole.mp4`"
 
 
 class VideoFrame(NamedTuple):
     number: int
     seconds: float
+    """Since the first frame."""
     pixels: Array
-    """Upright RGB."""
+    """Upright RGB, with square pixels."""
 
 
 class Video:
+    """Opening it refuses a file that is cut short. `count` is the number of frames that a player shows."""
+
     def __init__(self, path: Path) -> None:
-        import av
+        from depthcli.io.video_display import square_pixel_size
 
         self.path = path
-        with reading(path, "a video"), av.open(str(path.absolute()), options=LOCAL_ONLY) as container:
-            if not container.streams.video:
-                raise ValueError("it has no video stream")
-            stream = container.streams.video[0]
-            check_size(path, (stream.width, stream.height))
+        with self._opened() as (container, stream):
+            check_size(path, square_pixel_size((stream.width, stream.height), stream.sample_aspect_ratio))
+            if is_truncated(path, container.format.name):
+                raise ValueError(CUT_SHORT)
             self.rate = stream.average_rate or Fraction(30)
-            self.stated_count = stream.frames
-            self.count = stream.frames or sum(packet.size > 0 for packet in container.demux(stream))
+            self.count = _count_shown_frames(container, stream)
 
     def frames(self, every: int = 1) -> Iterator[VideoFrame]:
+        from depthcli.io.video_display import Display
+
+        with self._opened() as (container, stream):
+            display = None
+            for index, frame in enumerate(container.decode(stream)):
+                if index % every:
+                    continue
+                seconds = float(index / self.rate) if frame.pts is None else frame.time
+                if display is None:
+                    display, start = Display(frame, stream.sample_aspect_ratio), seconds
+                yield VideoFrame(index, seconds - start, display(frame))
+            if display is None:
+                raise ValueError("it has no frames")
+
+    @contextmanager
+    def _opened(self) -> Iterator[tuple["InputContainer", "VideoStream"]]:
         import av
 
         with reading(self.path, "a video"), av.open(str(self.path.absolute()), options=LOCAL_ONLY) as container:
-            stream = container.streams.video[0]
-            packets = index = 0
-            for packet in container.demux(stream):
-                packets += packet.size > 0
-                for frame in packet.decode():
-                    if index % every == 0:
-                        seconds = float(index / self.rate) if frame.pts is None else frame.time
-                        upright = np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
-                        yield VideoFrame(index, seconds, np.ascontiguousarray(upright))
-                    index += 1
-            if index == 0 or (packets < self.stated_count and "mp4" in container.format.name):
-                raise ValueError(f"it is cut short after {index} frames")
+            if not container.streams.video:
+                raise ValueError("it has no video stream")
+            yield container, container.streams.video[0]
 
 
-class VideoWriter:
-    """H.264 in MP4, keeping each frame's time so that variable frame rates stay in step."""
+def _count_shown_frames(container: "InputContainer", stream: "VideoStream") -> int:
+    """Reads every packet, since a header's count includes what an edit list hides, and checks the last."""
+    # A transport stream states no lengths: only decoding shows that its last frame is incomplete.
+    must_decode = container.format.name == "mpegts"
+    count = 0
+    incomplete: deque[bool] = deque(maxlen=2)  # A parser may flag the packet before the one that was cut.
+    since_keyframe: list[Packet[VideoStream]] = []
+    for packet in container.demux(stream):
+        if packet.size == 0:
+            continue
+        incomplete.append(packet.is_corrupt)
+        if not packet.is_discard:
+            count += 1
+        if packet.is_keyframe:
+            since_keyframe.clear()
+        if must_decode:
+            since_keyframe.append(packet)
+    if any(incomplete) or (since_keyframe and _last_frame_is_damaged(stream, since_keyframe)):
+        raise ValueError(CUT_SHORT)
+    return count
 
-    def __init__(self, path: Path, rate: Fraction) -> None:
-        import av
 
-        self.container = av.open(str(path.absolute()), "w", format="mp4")
-        self.stream = self.container.add_stream("libx264", rate, options=ENCODING)
-        self.stream.codec_context.time_base = TICK
-        self.last_tick = -1
+def _last_frame_is_damaged(stream: "VideoStream", packets: list["Packet[VideoStream]"]) -> bool:
+    import av
 
-    def write(self, seconds: float, pixels: Array) -> None:
-        import av
-
-        if self.last_tick < 0:
-            self.stream.height, self.stream.width = pixels.shape[:2]
-            odd = self.stream.height % 2 or self.stream.width % 2
-            self.stream.pix_fmt = "yuv444p" if odd else "yuv420p"  # 4:2:0 needs even sides
-        frame = av.VideoFrame.from_ndarray(pixels, format="rgba" if pixels.shape[2] == 4 else "rgb24")
-        self.last_tick = max(self.last_tick + 1, round(seconds / TICK))
-        frame.pts, frame.time_base = self.last_tick, TICK
-        self.container.mux(self.stream.encode(frame))
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self.last_tick >= 0:
-            self.container.mux(self.stream.encode())
-        self.container.close()
+    stream.thread_count = 1  # With slice threads, H.264 does not report missing blocks.
+    try:
+        frames = (frame for packet in (*packets, None) for frame in stream.decode(packet))
+        return any(frame.is_corrupt and frame.pts == packets[-1].pts for frame in frames)
+    except av.InvalidDataError:
+        return True
