@@ -17,7 +17,7 @@ inline namespace DEPTHCLI_TARGET {
 
 template <class V>
 struct Visit {
-  Stencil<V> pull = {V{}, V{}, V{}};
+  Stencil<V> gradient = {V{}, V{}, V{}};
   V error = V{};  // handed on to `finish`
   V sums[kSumCount] = {V{}, V{}, V{}, V{}};
 };
@@ -55,10 +55,10 @@ struct Maps {
   }
 };
 
-template <class Format, bool kWithSlopes, bool kOriented>
+template <class Format, bool kWithGradients, bool kOriented>
 struct Loss : Maps<Format> {
   using typename Maps<Format>::Real;
-  static constexpr bool kScatters = kWithSlopes, kSums = true;
+  static constexpr bool kScatters = kWithGradients, kSums = true;
 
   template <class Site, class V>
   DEPTHCLI_INLINE Visit<V> visit(const Site& site, const Camera<Real>& camera, const Facet<V>& facet) const {
@@ -66,8 +66,8 @@ struct Loss : Maps<Format> {
     const V target = site.load(static_cast<const Real*>(this->task.target) + site.image * this->area());
     const Vec3<V> truth = this->direction(site);
 
-    const auto has_target = site.inside & is_known(target);
-    const auto has_truth = site.inner & is_known(target) & is_known(dot(truth, truth));
+    const auto has_target = site.inside & is_valid(target);
+    const auto has_truth = site.inner & is_valid(target) & is_valid(dot(truth, truth));
     const V counted = has_truth ? one : zero;
     const auto compared = facet.has_normal(counted);
     const V error = has_target ? facet.depth.here - target : zero;
@@ -80,8 +80,8 @@ struct Loss : Maps<Format> {
   }
 
   template <class Site, class V>
-  DEPTHCLI_INLINE void finish(const Site& site, V pull, V error) const {
-    site.store(static_cast<Real*>(this->task.slopes) + site.image * this->area(), pack_slopes(pull, error));
+  DEPTHCLI_INLINE void finish(const Site& site, V gradient, V error) const {
+    site.store(static_cast<Real*>(this->task.packed) + site.image * this->area(), pack_gradients(gradient, error));
   }
 
   // Turns the sums over the whole batch into the op's outputs.
@@ -120,15 +120,15 @@ struct LossBackward : Maps<Format> {
 
   template <class Site>
   DEPTHCLI_INLINE void apply(const Site& site, const Weights& weights) const {
-    const auto packed = site.load(static_cast<const Real*>(this->task.slopes));
-    this->write(site, 0, weigh_slopes(packed, weights.depth, weights.normal));
+    const auto packed = site.load(static_cast<const Real*>(this->task.packed));
+    this->write(site, 0, weigh_gradients(packed, weights.depth, weights.normal));
   }
 };
 
 template <class Site, class V>
 DEPTHCLI_INLINE auto has_surface(const Site& site, const Facet<V>& facet) {
   const Stencil<V>& depth = facet.depth;
-  return site.inner & is_known(depth.here) & is_known(depth.right) & is_known(depth.below) &
+  return site.inner & is_valid(depth.here) & is_valid(depth.right) & is_valid(depth.below) &
          facet.has_normal(V{} + 1);
 }
 
@@ -157,22 +157,22 @@ struct NormalsBackward : Maps<Format> {
   }
 
   template <class Site, class V>
-  DEPTHCLI_INLINE void finish(const Site& site, V pull, V) const {
-    this->write(site, site.image, pull);
+  DEPTHCLI_INLINE void finish(const Site& site, V gradient, V) const {
+    this->write(site, site.image, gradient);
   }
 };
 
-template <class Format, bool kWithSlopes, class Walker>
+template <class Format, bool kWithGradients, class Walker>
 void walk_loss(const Task& task, Walker& walker) {
-  if (task.oriented) return walker.stencils(Loss<Format, kWithSlopes, true>{{task}});
-  return walker.stencils(Loss<Format, kWithSlopes, false>{{task}});
+  if (task.oriented) return walker.stencils(Loss<Format, kWithGradients, true>{{task}});
+  return walker.stencils(Loss<Format, kWithGradients, false>{{task}});
 }
 
 template <class Format, class Walker>
 void walk_as(const Task& task, Walker& walker) {
   switch (task.op) {
     case Op::kLoss: return walk_loss<Format, false>(task, walker);
-    case Op::kLossWithSlopes: return walk_loss<Format, true>(task, walker);
+    case Op::kLossWithGradients: return walk_loss<Format, true>(task, walker);
     case Op::kLossBackward: return walker.elements(LossBackward<Format>{{task}});
     case Op::kNormals: return walker.stencils(Normals<Format>{{task}});
     case Op::kNormalsBackward: return walker.stencils(NormalsBackward<Format>{{task}});

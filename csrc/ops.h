@@ -81,8 +81,8 @@ struct Ops {
 
   static std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> loss(
       Tensor depth, Tensor target, Tensor normals, Tensor intrinsics, double normal_weight, bool oriented,
-      bool with_slopes) {
-    Call call(with_slopes ? Op::kLossWithSlopes : Op::kLoss, depth, depth.scalar_type());
+      bool with_gradients) {
+    Call call(with_gradients ? Op::kLossWithGradients : Op::kLoss, depth, depth.scalar_type());
     Task& task = call.task;
     call.read_depth(intrinsics);
     call.read_directions("normals", normals);
@@ -94,27 +94,27 @@ struct Ops {
     std::tuple outputs{
         call.allocate(task.losses[0], {}, call.real), call.allocate(task.losses[1], {}, call.real),
         call.allocate(task.losses[2], {}, call.real), call.allocate(task.counts, {2}, ScalarType::Long),
-        call.allocate(task.slopes, {with_slopes ? task.batch : 0, task.height, task.width}, call.real)};
+        call.allocate(task.packed, {with_gradients ? task.batch : 0, task.height, task.width}, call.real)};
     Device::run(task, depth);
     return outputs;
   }
 
-  // `gradient` may be `slopes` itself.
+  // `gradient` may be `packed` itself.
   static void loss_backward(std::optional<Tensor> total, std::optional<Tensor> depth,
-                            std::optional<Tensor> normal, Tensor counts, Tensor slopes, double normal_weight,
+                            std::optional<Tensor> normal, Tensor counts, Tensor packed, double normal_weight,
                             Tensor gradient) {
-    Call call(Op::kLossBackward, slopes, gradient.scalar_type());
+    Call call(Op::kLossBackward, packed, gradient.scalar_type());
     Task& task = call.task;
     int which = 0;
     for (const auto* upstream : {&total, &depth, &normal}) {
       task.upstream[which++] = *upstream ? call.read("a gradient", **upstream, call.real, {}) : nullptr;
     }
     task.counts = static_cast<int64_t*>(call.read("counts", counts, ScalarType::Long, {2}));
-    task.slopes = call.read("slopes", slopes, call.real, slopes.sizes());
+    task.packed = call.read("packed", packed, call.real, packed.sizes());
     task.normal_weight = normal_weight;
     STD_TORCH_CHECK(gradient.is_contiguous(), "depthcli: the gradient must be contiguous");
-    task.output = call.read("the gradient", gradient, call.stored, slopes.sizes());
-    Device::run(task, slopes);
+    task.output = call.read("the gradient", gradient, call.stored, packed.sizes());
+    Device::run(task, packed);
   }
 
   static Tensor normals(Tensor depth, Tensor intrinsics) {

@@ -49,7 +49,7 @@ DEPTHCLI_INLINE Stencil<V> keep(Mask mask, const Stencil<V>& s) {
 
 // False for zero, negative, infinite and NaN values: the ways to say "unknown".
 template <class V>
-DEPTHCLI_INLINE auto is_known(V value) {
+DEPTHCLI_INLINE auto is_valid(V value) {
   return (value > 0) & (value < static_cast<Element<V>>(INFINITY));
 }
 
@@ -80,7 +80,7 @@ struct Facet {
 
   // Where this is false, what follows returns garbage that the caller must mask.
   // `wanted` is 1 or 0 rather than a mask, because GCC 12 would join the two masks lane by lane.
-  DEPTHCLI_INLINE auto has_normal(V wanted) const { return is_known((squared_length - kDegenerate) * wanted); }
+  DEPTHCLI_INLINE auto has_normal(V wanted) const { return is_valid((squared_length - kDegenerate) * wanted); }
 
   DEPTHCLI_INLINE Vec3<V> normal() const {
     return {across.x * inverse_length, across.y * inverse_length, across.z * inverse_length};
@@ -102,21 +102,21 @@ struct Facet {
   }
 };
 
-// The loss's gradient is sign(error) / n_d + weight * pull / n_c, and neither count is known until
-// every pixel has been seen. The sign rides in the two lowest bits of the pull, so that a single
+// The loss's gradient is sign(error) / n_d + weight * g / n_c, with g that of the normal term. Neither count is known until
+// every pixel has been seen. The sign rides in the two lowest bits of g, so that a single
 // word a pixel crosses from the forward pass to the backward one.
 template <class V>
-DEPTHCLI_INLINE V pack_slopes(V pull, V error) {
-  const Bits<V> cleared = bit_cast<Bits<V>>(pull) & ~Element<Bits<V>>{3};
+DEPTHCLI_INLINE V pack_gradients(V gradient, V error) {
+  const Bits<V> cleared = bit_cast<Bits<V>>(gradient) & ~Element<Bits<V>>{3};
   return bit_cast<V>(error > 0 ? cleared | 1 : error < 0 ? cleared | 2 : cleared);
 }
 
 template <class V>
-DEPTHCLI_INLINE V weigh_slopes(V packed, Element<V> depth_weight, Element<V> normal_weight) {
+DEPTHCLI_INLINE V weigh_gradients(V packed, Element<V> depth_weight, Element<V> normal_weight) {
   const Bits<V> bits = bit_cast<Bits<V>>(packed);
   const Bits<V> sign = bits & 3;
-  const V pull = bit_cast<V>(bits ^ sign) * normal_weight;
-  return sign == 1 ? pull + depth_weight : sign == 2 ? pull - depth_weight : pull;
+  const V gradient = bit_cast<V>(bits ^ sign) * normal_weight;
+  return sign == 1 ? gradient + depth_weight : sign == 2 ? gradient - depth_weight : gradient;
 }
 
 }  // namespace DEPTHCLI_TARGET

@@ -7,7 +7,7 @@
 namespace depthcli {
 
 enum class Dtype { kFloat32, kFloat64, kBFloat16, kFloat16 };
-enum class Op { kLoss, kLossWithSlopes, kLossBackward, kNormals, kNormalsBackward };
+enum class Op { kLoss, kLossWithGradients, kLossBackward, kNormals, kNormalsBackward };
 
 // The loss's sums over pixels. The kernel leaves `Task::sum_count` partial sets of them.
 enum Sum { kDepthError, kDepthCount, kNormalError, kNormalCount, kSumCount };
@@ -23,7 +23,7 @@ struct Task {
   const void* directions;   // real (B, 3, H, W): true normals, or the gradient of computed ones
   const void* intrinsics;   // real (B, 3, 3), or (3, 3) with a stride of 0
   int64_t intrinsics_stride;
-  void* slopes;             // real (B, H, W): see pack_slopes
+  void* packed;             // real (B, H, W): see pack_gradients
   void* output;             // stored: a gradient (B, H, W) or normals (B, 3, H, W)
 
   bool oriented;

@@ -1,4 +1,4 @@
-"""Depth from one picture and disparity from a stereo pair.
+"""Depth from one image and disparity from a stereo pair.
 
 __init__.pyi lists the public API, which is all that a plugin may import. Each name is imported when
 first used, so registering a plugin loads neither torch nor numpy.

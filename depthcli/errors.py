@@ -20,6 +20,10 @@ class Unavailable(DepthcliError):
     """Something that has to be installed, downloaded or named first."""
 
 
+class RefusedPair(DepthcliError):
+    """Two images that are not a rectified pair."""
+
+
 def unknown_name(what: str, name: str, known: Iterable[str]) -> UsageError:
     choices = sorted(known)
     close = difflib.get_close_matches(name, choices, n=1)

@@ -42,7 +42,7 @@ def install(monkeypatch):
     from depthcli.plugin.registry import Owner, registry
 
     def add(spec, package="tests"):
-        catalogue = registry().models if isinstance(spec, depthcli.ModelSpec) else registry().datasets
+        (catalogue,) = (one for one in registry().catalogues if isinstance(spec, one.spec_type))
         monkeypatch.setitem(catalogue.entries, spec.name, [(spec, Owner(package, "1"))])
 
     return add

@@ -9,7 +9,7 @@ from PIL import Image
 
 import depthcli
 from depthcli.io.images import encode_image
-from depthcli.io.maps import write_pfm
+from depthcli.io.maps import write_exr, write_pfm
 
 TINY_DATA = {"rooms": 16, "resolution": "64x48"}
 TINY_RUN = {
@@ -31,7 +31,7 @@ def plane(camera, normal, distance):
     return (distance / (normal[0] * x + normal[1] * y + normal[2])).astype(np.float32)
 
 
-def noise_picture(width=64, height=48, seed=0):
+def noise_image(width=64, height=48, seed=0):
     return np.random.default_rng(seed).integers(0, 256, (height, width, 3), np.uint8)
 
 
@@ -53,6 +53,8 @@ def save(path, content, **options):
         np.save(path, content)
     elif path.suffix == ".pfm":
         write_pfm(path, content)
+    elif path.suffix == ".exr":
+        write_exr(path, content)
     else:
         (content if isinstance(content, Image.Image) else Image.fromarray(content)).save(path, **options)
     return path
@@ -67,13 +69,13 @@ def matrix_text(matrix):
 
 
 def sens_bytes(frames, intrinsics=(57.7, 57.9, 31.9, 24.3), pose=None, codings=(2, 1), shift=1000):
-    """A .sens recording of (picture, uint16 depth) frames."""
+    """A .sens recording of (image, uint16 depth) frames."""
     name, identity = b"StructureSensor", np.eye(4, dtype="<f4").tobytes()
     (colour_height, colour_width, _), (height, width) = frames[0][0].shape, frames[0][1].shape
     parts = [struct.pack("<IQ", 4, len(name)), name, identity, identity, matrix4(*intrinsics).tobytes(), identity]
     parts.append(struct.pack("<2i4IfQ", *codings, colour_width, colour_height, width, height, shift, len(frames)))
-    for picture, depth in frames:
-        colour = picture.tobytes() if codings[0] == 0 else encode_image(picture, ("png", "jpeg")[codings[0] - 1])
+    for image, depth in frames:
+        colour = image.tobytes() if codings[0] == 0 else encode_image(image, ("png", "jpeg")[codings[0] - 1])
         packed = zlib.compress(depth.astype("<u2").tobytes()) if codings[1] else depth.astype("<u2").tobytes()
         parts += [pose or identity, struct.pack("<4Q", 0, 0, len(colour), len(packed)), colour, packed]
     return b"".join([*parts, struct.pack("<Q", 0)])
@@ -82,7 +84,7 @@ def sens_bytes(frames, intrinsics=(57.7, 57.9, 31.9, 24.3), pose=None, codings=(
 def rgbd_folder(root, count=4, settings="scale = 1000\nfx = 52\nfy = 52\ncx = 31.5\ncy = 23.5\n"):
     """Frame N is a wall 1 + N metres away."""
     for index in range(count):
-        save(root / "images" / f"{index}.png", noise_picture(seed=index))
+        save(root / "images" / f"{index}.png", noise_image(seed=index))
         save(root / "depth" / f"{index}.png", millimetres(1000 * (index + 1)))
     if settings:
         save(root / "dataset.toml", settings)
@@ -95,3 +97,15 @@ def tiny_resnet(folder="resnet"):
     config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8, 8, 16, 16], depths=[1, 1, 1, 1])
     transformers.ResNetModel(config).save_pretrained(folder)
     return str(Path(folder).absolute())
+
+
+def tiny_dinov2(folder="encoder", **settings):
+    import torch
+    import transformers
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "num_hidden_layers": 4, "num_attention_heads": 2, "image_size": 70, "patch_size": 14}
+    transformers.Dinov2Model(transformers.Dinov2Config(**sizes, initializer_range=0.1, **settings)).save_pretrained(
+        folder
+    )
+    return folder

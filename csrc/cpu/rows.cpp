@@ -90,10 +90,10 @@ struct Band {
       const Run<Real, clipped> run{image, start + x, width - x, down, u, v, u < columns, u < inner_columns};
       const Visit<V> visit = job.visit(run, camera, job.facet(run, camera));
       if constexpr (Job::kScatters) {
-        const V pull = visit.pull.here + shift_in(from_left, visit.pull.right) + *above;
-        from_left = visit.pull.right;
-        *above++ = visit.pull.below;
-        if (!halo) job.finish(run, pull, visit.error);
+        const V gradient = visit.gradient.here + shift_in(from_left, visit.gradient.right) + *above;
+        from_left = visit.gradient.right;
+        *above++ = visit.gradient.below;
+        if (!halo) job.finish(run, gradient, visit.error);
       }
       for (int which = 0; which < kSumCount; ++which) sums[which] += visit.sums[which];
       u += static_cast<Real>(kLanes);

@@ -55,7 +55,7 @@ DEPTHCLI_INLINE void add_across_threads(const Block& block, Real (&sums)[kSumCou
   }
 }
 
-// Each pixel leaves its pulls in shared memory and then gathers its own, so no atomics are needed.
+// Each pixel leaves its gradients in shared memory and then gathers its own, so no atomics are needed.
 template <class Job>
 struct TileKernel {
   using Real = typename Job::Real;
@@ -93,10 +93,10 @@ struct TileKernel {
         const int at = pass * kThreads + thread, row = at / kTileWidth, column = at % kTileWidth;
         const Visit<Real> visit = visit_at(row, column);
         if (Job::kScatters) {
-          shared.here[row][column] = visit.pull.here;
+          shared.here[row][column] = visit.gradient.here;
           shared.error[row][column] = visit.error;
-          shared.from_left[row][column + 1] = visit.pull.right;
-          shared.from_above[row + 1][column] = visit.pull.below;
+          shared.from_left[row][column + 1] = visit.gradient.right;
+          shared.from_above[row + 1][column] = visit.gradient.below;
         }
         for (int which = 0; which < kSumCount; ++which) sums[which] += visit.sums[which];
       }
@@ -104,9 +104,9 @@ struct TileKernel {
         for (int which = 0; which < kSumCount; ++which) shared.sums[which][thread] = sums[which];
       }
       if (Job::kScatters && thread < kTileWidth) {
-        shared.from_above[0][thread] = visit_at(-1, thread).pull.below;
+        shared.from_above[0][thread] = visit_at(-1, thread).gradient.below;
       } else if (Job::kScatters && thread < kTileWidth + kTileHeight) {
-        shared.from_left[thread - kTileWidth][0] = visit_at(thread - kTileWidth, -1).pull.right;
+        shared.from_left[thread - kTileWidth][0] = visit_at(thread - kTileWidth, -1).gradient.right;
       }
     });
 
@@ -115,9 +115,9 @@ struct TileKernel {
         for (int pass = 0; pass < kTilePixels / kThreads; ++pass) {
           const int at = pass * kThreads + thread, row = at / kTileWidth, column = at % kTileWidth;
           const Pixel<Real> pixel = pixel_at(row, column);
-          const Real pull =
+          const Real gradient =
               shared.here[row][column] + shared.from_left[row][column] + shared.from_above[row][column];
-          if (pixel.inside) job.finish(pixel, pull, shared.error[row][column]);
+          if (pixel.inside) job.finish(pixel, gradient, shared.error[row][column]);
         }
       });
     }

@@ -5,19 +5,37 @@ from typing import Any
 
 import click
 
-from depthcli.cli.console import clean, show_notices
+from depthcli.cli.console import show_notices
 from depthcli.errors import DepthcliError, UsageError
+from depthcli.plugin.registry import registry
+from depthcli.text import printable
 
-COMMANDS = ("predict", "train", "eval", "data", "report", "export", "plugins", "doctor", "bench", "bench-kernel")
+COMMANDS = ("predict", "train", "eval", "data", "report", "export", "plugins", "doctor", "bench-kernel")
+
+
+def _plugin_command(name: str) -> click.Command:
+    """One that is broken must not stop --help from listing the rest."""
+    try:
+        command = registry().commands[name].load_factory()
+        if not isinstance(command, click.Command):
+            raise DepthcliError(f"The plugin behind {name!r} is broken: it is not a click.Command.")
+    except DepthcliError as error:
+        cause = error
+
+        def fail() -> None:
+            raise cause
+
+        return click.Command(name, {"ignore_unknown_options": True, "allow_extra_args": True}, fail, help="Broken.")
+    return command
 
 
 class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
+        return [*COMMANDS, *sorted(registry().commands.entries.keys() - COMMANDS)]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
-            return None
+            return _plugin_command(cmd_name) if cmd_name in registry().commands else None
         command: click.Command = importlib.import_module(f"depthcli.cli.{cmd_name.replace('-', '_')}").command
         return command
 
@@ -29,20 +47,25 @@ class Commands(click.Group):
         try:
             return super().invoke(ctx)
         except UsageError as error:
-            raise click.UsageError(clean(error)) from error
+            raise click.UsageError(printable(error)) from error
+        except click.UsageError as error:  # its message may quote what the user typed
+            message = error.format_message()
+            if type(error) is click.UsageError and printable(message) != message:
+                raise click.UsageError(printable(message), error.ctx) from error
+            raise
         except BrokenPipeError:
             raise
         except OSError as error:
             where = f"{error.filename}: " if error.filename else ""
-            raise click.ClickException(clean(f"{where}{error.strerror or error}")) from error
+            raise click.ClickException(printable(f"{where}{error.strerror or error}")) from error
         except DepthcliError as error:
-            raise click.ClickException(clean(error)) from error
+            raise click.ClickException(printable(error)) from error
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="depthcli")
 def main() -> None:
-    """Train, score and run networks for depth from one picture and disparity from a stereo pair.
+    """Train, score and run networks for depth from one image and disparity from a stereo pair.
 
     \b
     Examples:

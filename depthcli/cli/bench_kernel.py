@@ -42,7 +42,7 @@ def command(shapes: list[tuple[int, int, int]], dtype: str, compiled: bool, devi
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # the profiler that measures memory announces itself
     import torch
 
-    from depthcli.bench.kernel import SHAPES, bench_shape
+    from depthcli.kernel_bench.contest import SHAPES, bench_shape
     from depthcli.ops.backend import backend, cpu_kernel
     from depthcli.ops.devices import pick_device
 
@@ -67,7 +67,7 @@ def command(shapes: list[tuple[int, int, int]], dtype: str, compiled: bool, devi
     if as_json:
         print_json(setting | {"results": [asdict(row) for row in rows]})
         return
-    say(", ".join(f"{name} {value}" for name, value in setting.items()) + ". All agree with the float64 textbook loss.")
+    say(", ".join(f"{name} {value}" for name, value in setting.items()) + ". All agree with the float64 baseline loss.")
     print_table(
         ["shape", "", "ms", "GB/s", "peak B/pixel", "time ÷ depthcli's"],
         [

@@ -3,7 +3,6 @@
 import json
 import logging
 import os
-import re
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,25 +12,20 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from depthcli.progress import Advance, Progress
+from depthcli.text import printable
 
 if TYPE_CHECKING:
     import rich.progress
 
 PLAIN_INTERVAL = 30
-UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def clean(text: object) -> str:
-    """Spells out control characters, so that a file's name cannot drive the terminal."""
-    return UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], str(text))
 
 
 def say(text: object = "") -> None:
-    click.echo(clean(text))
+    click.echo(printable(text))
 
 
 def notice(text: object) -> None:
-    print(clean(text), file=sys.stderr, flush=True)  # sys.stderr is what a progress bar redirects
+    print(printable(text), file=sys.stderr, flush=True)  # sys.stderr is what a progress bar redirects
 
 
 def print_json(value: Any) -> None:
@@ -40,7 +34,7 @@ def print_json(value: Any) -> None:
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], numeric_from: int | None = None) -> None:
     """Cells are never wrapped or cut, so that the table survives a pipe."""
-    cells = [[clean(cell) for cell in row] for row in (header, *rows)]
+    cells = [[printable(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for number, row in enumerate(cells):
         line = "  ".join(
@@ -97,7 +91,7 @@ class Bars(Progress):
 
     @contextmanager
     def task(self, title: str, total: int, done: int = 0) -> Iterator[Advance]:
-        task = self.bars.add_task(clean(title), total=total, completed=done, note="")
+        task = self.bars.add_task(printable(title), total=total, completed=done, note="")
         self.bars.start()
         try:
             yield lambda note: self.bars.update(task, advance=1, note=note)

@@ -5,6 +5,8 @@ import click
 
 from depthcli.cli import parameters
 from depthcli.cli.console import print_json, print_table, progress, say
+from depthcli.data.choices import choose_data
+from depthcli.kinds import Kind
 from depthcli.plugin.registry import registry
 
 BAR_WIDTH = 40
@@ -23,18 +25,20 @@ def command() -> None:
 
 
 def _print_survey(found: dict[str, Any]) -> None:
-    noun, unit = ("disparity", "px") if found["task"] == "stereo" else ("depth", "m")
+    noun = found["kind"]
+    unit = {"depth": "m", "disparity": "px"}.get(noun, "")
     print_table(["split", "frames", "scenes"], [(n, s["frames"], s["scenes"]) for n, s in found["splits"].items()], 1)
     if found["frames"] != found["frames_used"]:
         say(f"These are {found['frames_used']} of {found['frames']} frames; --stride sets how many are skipped.")
     if found["frames_read"] != found["frames_used"]:
         say(f"What follows is from {found['frames_read']} of them; --all reads every one.")
     say()
-    for label, sizes in (("pictures", found["image_sizes"]), (noun, found[f"{noun}_sizes"])):
-        say(f"{label:<10} {', '.join(list(sizes)[:5])}{', …' * (len(sizes) > 5)}")
+    for label, sizes in (("images", found["image_sizes"]), (noun, found[f"{noun}_sizes"])):
+        say(f"{label:<10} {', '.join(list(sizes)[:5])}{', …' if len(sizes) > 5 else ''}")
+    say(f"fields     {', '.join(found['fields'])}")
     camera = found["intrinsics"]
     say("camera     " + ("fx {:.2f}, fy {:.2f}, cx {:.2f}, cy {:.2f}".format(*camera) if camera else "not given"))
-    say(f"known      {found['valid_fraction']:.1%} of pixels")
+    say(f"valid      {found['valid_fraction']:.1%} of pixels")
     if histogram := found["histogram"]:
         (low, high), median = found[f"{noun}_range"], found[f"median_{noun}"]
         say(f"range      {low:.3g} to {high:.3g} {unit}, median {median:.3g} {unit}\n")
@@ -71,7 +75,7 @@ def info(name: str, root: Path | None, everything: bool, as_json: bool, **option
 @command.command(cls=parameters.Command)
 @dataset_name
 @parameters.root
-@click.option("--out", type=parameters.ANY_PATH, help="The picture to write. [default: NAME.sheet.png]")
+@click.option("--out", type=parameters.ANY_PATH, help="The image to write. [default: NAME.sheet.png]")
 @click.option("--count", type=click.IntRange(1, 100), default=6, show_default=True, help="How many frames.")
 @click.option("--split", type=click.Choice(["train", "val", "test", "all"]), default="all", show_default=True)
 @click.option("--model", shell_complete=parameters.complete_models, help="Show this model's augmentation.")
@@ -87,15 +91,16 @@ def show(
     """
     from depthcli.data.opening import open_dataset, warn_of_problems
     from depthcli.report.data import data_sheet
-    from depthcli.report.sheets import write_sheet
+    from depthcli.report.sheets import check_sheet_path, write_sheet
 
     spec = registry().models[model] if model else None
-    dataset = open_dataset(
-        name, root, stereo=spec.stereo if spec else None, **parameters.given(options, parameters.DATA)
-    )
+    out = out or Path(f"{name}.sheet.png")
+    check_sheet_path(out)
+    given = parameters.given(options, parameters.DATA)
+    (choice,) = choose_data(name, root, given, Kind(spec.kind).task if spec else None)
+    dataset = open_dataset(choice.name, choice.root, **choice.options)
     warn_of_problems(dataset.problems)
     frames = dataset.nonempty_split(split)
-    out = out or Path(f"{name}.sheet.png")
     write_sheet(
         out, data_sheet(dataset, frames[:: max(1, len(frames) // count)][:count], spec.recipe if spec else None, seed)
     )

@@ -18,8 +18,6 @@ def command(model: str, out: Path, **options: Any) -> None:
     Example:
       depthcli export dino --out dino.onnx
     """
-    if out.suffix.lower() != ".onnx":
-        raise click.BadParameter("the name must end in .onnx", param_hint="--out")
     from depthcli.export.onnx_file import export_onnx
 
     difference = export_onnx(model, out, **parameters.given(options, parameters.MODEL))

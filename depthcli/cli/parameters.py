@@ -1,5 +1,6 @@
 """Options that several commands share, and those that plugins declare."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +14,8 @@ from depthcli.plugin.registry import Catalogue, registry
 
 MODEL, DATA = "model__", "data__"
 """Prefixes of the keyword arguments that carry plugins' options."""
+ONCE = {"root", "model", "right", "formats", "config", "split", "init"}
+"""Options that a user may take for lists. Others may be repeated, to override an alias."""
 METAVARS = {int: "N", float: "X", str: "TEXT", tuple: "WxH"}
 
 ANY_PATH = click.Path(path_type=Path, readable=False)
@@ -21,9 +24,9 @@ precision = click.option(
     "--precision", type=click.Choice(["auto", "float32", "bfloat16"]), help="[default: bfloat16 where it is faster]"
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-root = click.option(
-    "--root", type=ANY_PATH, help="The dataset's folder. [default: $DEPTHCLI_DATA/NAME, then ./data/NAME]"
-)
+ROOT_HELP = "The dataset's folder. [default: $DEPTHCLI_DATA/NAME, then ./data/NAME]"
+root = click.option("--root", type=ANY_PATH, help=ROOT_HELP)
+roots = click.option("--root", multiple=True, type=ANY_PATH, help=f"Once for each dataset. {ROOT_HELP}")
 
 
 def complete_models(ctx: click.Context, param: click.Parameter, start: str) -> list[CompletionItem]:
@@ -39,6 +42,13 @@ def complete_datasets(ctx: click.Context, param: click.Parameter, start: str) ->
     ]
 
 
+def datasets(required: bool) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    return click.option(
+        "--data", multiple=True, required=required, metavar="NAME[:KEY=VALUE,…]", shell_complete=complete_datasets,
+        help="A dataset, with any root, weight and options of its own; repeatable.",
+    )  # fmt: skip
+
+
 def to_click(option: Option, prefix: str = "", section: str = "Options") -> click.Option:
     """Its value is None unless the user gives it. The library converts and checks it."""
     flag = option.name.replace("_", "-")
@@ -50,15 +60,10 @@ def to_click(option: Option, prefix: str = "", section: str = "Options") -> clic
         return Sectioned([f"--{flag}/--no-{flag}", prefix + option.name], section, default=None, help=text)
     metavar = "|".join(option.choices) or METAVARS[option.value_type]
     choices = [CompletionItem(choice) for choice in option.choices]
-    complete: Callable[..., list[CompletionItem]] = (
-        complete_datasets
-        if option.name == "data"
-        else (
-            lambda ctx, param, start: (
-                [c for c in choices if c.value.startswith(start)] or [CompletionItem(start, type="file")]
-            )
-        )
-    )
+
+    def complete(ctx: click.Context, param: click.Parameter, start: str) -> list[CompletionItem]:
+        return [choice for choice in choices if choice.value.startswith(start)] or [CompletionItem(start, type="file")]
+
     return Sectioned([f"--{flag}", prefix + option.name], section, metavar=metavar, help=text, shell_complete=complete)
 
 
@@ -69,7 +74,19 @@ class Sectioned(click.Option):
 
 
 class Command(click.Command):
-    """Lists its options under headings."""
+    """Lists its options under headings, and refuses a repeat where click would drop all but the last."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if not ctx.resilient_parsing:
+            for parameter, count in Counter(self.make_parser(ctx).parse_args(list(args))[2]).items():
+                if (
+                    count > 1
+                    and isinstance(parameter, click.Option)
+                    and parameter.name in ONCE
+                    and not parameter.multiple
+                ):
+                    raise click.UsageError(f"{parameter.opts[0]} can be given only once.", ctx)
+        return super().parse_args(ctx, args)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[tuple[str, str]]] = {}

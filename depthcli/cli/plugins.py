@@ -32,7 +32,7 @@ def list_(as_json: bool) -> None:
     """
     models = [
         {"name": s.name, "kind": s.kind, "package": owner.package, "version": owner.version, "summary": s.summary,
-         "weights": bool(s.weights or s.pretrained), "licence": s.licence}
+         "weights": bool(s.weights or s.pretrained), "licence": s.licence, "reads": s.reads, "writes": s.writes}
         for s, owner in registry().models
     ]  # fmt: skip
     datasets = [

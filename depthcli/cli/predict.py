@@ -1,5 +1,6 @@
+from collections import defaultdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -7,20 +8,51 @@ from depthcli.cli import parameters
 from depthcli.cli.console import notice, progress, say
 from depthcli.cli.memory import keep_freed_memory
 from depthcli.errors import DepthcliError
-from depthcli.inference.formats import DEFAULT_FORMATS, ENDINGS, parse_formats
+from depthcli.fields.keys import RIGHT
+from depthcli.inference.formats import DEFAULT_COLORMAP, DEFAULT_FORMATS, ENDINGS, parse_formats
 from depthcli.plugin.registry import registry
+
+if TYPE_CHECKING:
+    from depthcli.inference.files import Outcome
+
+NAMED = 5
+
+
+def _listed(paths: list[Path]) -> str:
+    shown = ", ".join(map(str, paths[:NAMED]))
+    return f"{shown} and {len(paths) - NAMED} more" if len(paths) > NAMED else shown
+
+
+def _print_notices(outcomes: list["Outcome"], model: str, max_depth: float | None) -> None:
+    """Each thing is said once, however many inputs it holds for."""
+    by_cause = defaultdict(list)
+    for outcome in outcomes:
+        if outcome.error:
+            by_cause[outcome.error.removeprefix(f"{outcome.source}: ")].append(outcome.source)
+    for cause, sources in by_cause.items():
+        notice(f"Error: {_listed(sources)}: {cause}")
+    if unfamiliar := [outcome.source for outcome in outcomes if outcome.out_of_distribution]:
+        which = f"{unfamiliar[0]} is" if len(unfamiliar) == 1 else f"{len(unfamiliar)} of {len(outcomes)} inputs are"
+        uncut = ", and --max-depth does not apply" if max_depth else ""
+        notice(f"{which} unlike the scenes that {model} has measured, so the depth is relative, not metres{uncut}.")
+    assumed = (outcome.assumed_fov for outcome in outcomes if outcome.kind and not outcome.kind.grows_nearer)
+    if fov := next(filter(None, assumed), None):
+        notice(f"Assumed a {fov:.0f}° view where there was no EXIF focal length; --fov or --intrinsics sets it.")
 
 
 @parameters.with_prediction_options
 @click.command("predict", cls=parameters.Command)
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True, type=parameters.ANY_PATH)
 @click.option("--model", shell_complete=parameters.complete_models, help="A name, a run folder or a model file.")
-@click.option("--right", type=parameters.ANY_PATH, help="The right picture of a rectified pair, or a folder of them.")
+@click.option("--right", type=parameters.ANY_PATH, help="The right image of a rectified pair, or a folder of them.")
 @click.option("--out", type=parameters.ANY_PATH, default="predictions", show_default=True, help="The output folder.")
 @click.option(
     "--format", "formats", metavar="LIST", help=f"Any of {','.join(ENDINGS)}. [default: {','.join(DEFAULT_FORMATS)}]"
 )
-@click.option("--size", type=int, help="The longer side of the network's input. [default: as it was trained]")
+@click.option("--colormap", default=DEFAULT_COLORMAP, show_default=True, metavar="NAME", help="Any of matplotlib's.")
+@click.option("--png-scale", type=float, metavar="N", help="Units per metre in png16. [default: 1000, where it fits]")
+@click.option("--max-depth", type=float, metavar="METRES", help="Write all that is farther as infinitely far.")
+@click.option("--size", type=int, help="The longer side of the network's input: larger for finer detail.")
 @click.option(
     "--intrinsics", metavar="fx,fy,cx,cy|FILE", help="The camera, in pixels. [default: from EXIF, else assumed]"
 )
@@ -31,9 +63,9 @@ from depthcli.plugin.registry import registry
 def command(
     inputs: tuple[Path, ...], model: str | None, right: Path | None, out: Path, formats: str | None,
     size: int | None, intrinsics: str | None, fov: float | None, baseline: float | None, device: str | None,
-    precision: str | None, **options: Any,
+    precision: str | None, colormap: str, png_scale: float | None, max_depth: float | None, **options: Any,
 ) -> None:  # fmt: skip
-    """Predict depth for pictures, folders and videos.
+    """Predict depth for images, folders and videos.
 
     \b
     Examples:
@@ -46,30 +78,18 @@ def command(
     if not any(path.exists() for path in inputs):
         raise DepthcliError(f"{inputs[0]}: there is no such file or folder")
     from depthcli.inference.files import predict_files
-    from depthcli.inference.predictor import load
+    from depthcli.inference.loading import load
 
     keep_freed_memory()
-    name = model or registry().default_model(stereo=right is not None)
+    name = model or registry().default_model(*(("image", RIGHT) if right else ("image",)))
     predictor = load(name, device=device, precision=precision, **parameters.given(options, parameters.MODEL))
     outcomes = predict_files(
         predictor, inputs, out, formats,
-        right=right, intrinsics=intrinsics, fov=fov, baseline=baseline, size=size, progress=progress(),
+        right=right, intrinsics=intrinsics, fov=fov, baseline=baseline, size=size, colormap=colormap,
+        png_scale=png_scale, max_depth=max_depth, progress=progress(),
     )  # fmt: skip
-    failed = done = 0
-    assumed_fov = None
-    for outcome in outcomes:
-        if outcome.error:
-            failed += 1
-            notice(f"Error: {outcome.error}")
-            continue
-        done, files, assumed_fov = done + 1, outcome.files, assumed_fov or outcome.assumed_fov
-        if outcome.kind != predictor.kind:
-            notice(f"{outcome.source} is unlike what {name} was trained on, so its depth is relative, not metres.")
-    if assumed_fov and not predictor.stereo:
-        notice(
-            f"Assumed a {assumed_fov:.0f}° view where there was no EXIF focal length; --fov or --intrinsics sets it."
-        )
-    if done:
-        say("\n".join(map(str, files)) if done == 1 else f"Wrote {done} predictions to {out}")
-    if failed:
+    _print_notices(outcomes, name, max_depth)
+    if done := [outcome for outcome in outcomes if not outcome.error]:
+        say("\n".join(map(str, done[0].files)) if len(done) == 1 else f"Wrote {len(done)} predictions to {out}")
+    if len(done) < len(outcomes):
         raise SystemExit(1)

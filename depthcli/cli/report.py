@@ -17,9 +17,10 @@ def command(runs: tuple[Path, ...], out: Path | None) -> None:
     Example:
       depthcli report runs/simple-nyu runs/eigen-nyu
     """
-    from depthcli.report.runs import write_report
+    from depthcli.report.runs import check_report_path, write_report
 
     folders = [RunFolder(run) for run in runs]
     page = out or (folders[0].report if len(folders) == 1 else Path("comparison.html"))
+    check_report_path(page)
     write_report(folders, page)
     say(page)

@@ -1,4 +1,5 @@
 import os
+import shlex
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -8,11 +9,12 @@ import click
 
 from depthcli.cli import parameters
 from depthcli.cli.console import notice, progress, say
-from depthcli.cli.launch import leading
+from depthcli.cli.launch import as_rank_zero
 from depthcli.cli.memory import keep_freed_memory
 from depthcli.io.run_folder import RunFolder
 from depthcli.plugin.recipe import RECIPE_OPTIONS
 from depthcli.plugin.registry import registry
+from depthcli.text import printable
 from depthcli.training.config import RUN_OPTIONS, read_settings, recipes_of
 
 INTERRUPTED = 130
@@ -22,13 +24,15 @@ def _train(model: str, **arguments: Any) -> None:
     from depthcli.training.runs import train
 
     keep_freed_memory()
-    settings = {name: value for name, value in arguments.items() if "__" not in name}
+    settings: dict[str, Any] = {
+        name: None if value == () else value for name, value in arguments.items() if "__" not in name
+    }
     model_options, data_options = (parameters.given(arguments, p) for p in (parameters.MODEL, parameters.DATA))
     run = train(model, progress=progress(), model_options=model_options, data_options=data_options, **settings)
     if os.environ.get("RANK", "0") != "0":
         return
     if not run.finished:
-        notice(f"Stopped and saved. Go on with: depthcli train --resume --out {run.folder}")
+        notice(f"Stopped and saved. Go on with: depthcli train --resume --out {shlex.quote(str(run.folder))}")
         raise SystemExit(INTERRUPTED)
     say(run.folder)
 
@@ -37,17 +41,19 @@ def _command_for(model: str) -> click.Command:
     spec, _ = registry().model_with_argument(model)
     recipes = recipes_of(spec)
 
-    @click.command(model, cls=parameters.Command, short_help=spec.summary)
+    @click.command(printable(model), cls=parameters.Command, short_help=spec.summary)
+    @parameters.datasets(required=False)
+    @parameters.roots
     @click.option("--out", type=parameters.ANY_PATH, help="The run folder. [default: a new one under ./runs]")
     @click.option("--config", type=parameters.ANY_PATH, help="A TOML file of settings, which options override.")
     @click.option("--resume", is_flag=True, help="Go on from the run folder's last checkpoint.")
     @click.option("--devices", type=click.IntRange(1), default=1, metavar="N", help="Train on this many devices.")
     @parameters.device
     def command(devices: int, **arguments: Any) -> None:
-        with leading(devices) if devices > 1 and "WORLD_SIZE" not in os.environ else nullcontext():
+        with as_rank_zero(devices) if devices > 1 and "WORLD_SIZE" not in os.environ else nullcontext():
             _train(model, **arguments)
 
-    command.help = f"{spec.summary}\n\n\b\nExample:\n  depthcli train {model} --data synthetic --epochs 2"
+    command.help = f"{spec.summary}\n\n\b\nExample:\n  depthcli train {printable(model)} --data synthetic --epochs 2"
     recipe = recipes["default"]
     run_options = [replace(o, choices=tuple(recipes)) if o.name == "recipe" else o for o in RUN_OPTIONS]
     recipe_options = [replace(o, default=getattr(recipe, o.name), type=o.value_type) for o in RECIPE_OPTIONS]
@@ -76,6 +82,12 @@ class Models(click.Group):
         if ctx.resilient_parsing and cmd_name.partition(":")[0] not in self.list_commands(ctx):
             return None
         return _command_for(cmd_name)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        return name and printable(name), command, rest  # the name is shown in usage lines
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if args and args[0].startswith("-") and args[0] not in ctx.help_option_names and not ctx.resilient_parsing:

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -28,23 +29,15 @@ def find_root(spec: DatasetSpec, root: str | Path | None) -> Path | None:
     raise Unavailable(f"There is no {spec.name} data at {' or '.join(map(str, places))}.{hint}\n{spec.layout}")
 
 
-def open_dataset(name: str, root: str | Path | None = None, *, stereo: bool | None = None, **options: Any) -> Dataset:
-    """Indexes a dataset; no picture is read.
-
-    `stereo` says what the data is wanted for. It sets the `task` option of datasets that have both.
-    """
+def open_dataset(name: str, root: str | Path | None = None, **options: Any) -> Dataset:
+    """Indexes a dataset; no image is read."""
     spec, owner = registry().datasets.entry(name)
-    if stereo is not None and any(option.name == "task" for option in spec.options):
-        options = {"task": "stereo" if stereo else "depth"} | options
     options = resolve(spec.options, options, f"option of {name}")
     open_frames, folder = spec.load_factory(), find_root(spec, root)
     dataset: Dataset = open_frames(folder, **options)
     if not dataset.frames:
         lines = [f"{folder}: found no {name} frames.", *summarise_problems(dataset.problems), spec.layout]
         raise DepthcliError("\n".join(filter(None, lines)))
-    if stereo is not None and stereo != dataset.stereo:
-        needs, has = ("stereo pairs", "single pictures")[:: 1 if stereo else -1]
-        raise DepthcliError(f"The model needs {needs}, but the {name} data has {has}.")
     if wrong := {frame.split for frame in dataset.frames} - {*SPLITS, None}:
         raise DepthcliError(f"The {name} data has a split called {wrong.pop()!r}; splits are train, val and test.")
     repeated, count = Counter(frame.name for frame in dataset.frames).most_common(1)[0]
@@ -58,9 +51,16 @@ def open_dataset(name: str, root: str | Path | None = None, *, stereo: bool | No
     )
 
 
+def check_inputs(dataset: Dataset, reads: Iterable[str]) -> None:
+    for key in reads:
+        if not any(key in frame.sources for frame in dataset.frames):
+            held = ", ".join(dataset.frames[0].sources)
+            raise DepthcliError(f"The model reads the field {key!r}, and the {dataset.name} data has only {held}.")
+
+
 def summarise_problems(problems: list[str]) -> list[str]:
     hidden = len(problems) - SHOWN_PROBLEMS
-    return problems[:SHOWN_PROBLEMS] + [f"…and {hidden} more, which `depthcli data info` lists."] * (hidden > 0)
+    return [*problems[:SHOWN_PROBLEMS], f"…and {hidden} more."] if hidden > 0 else problems
 
 
 def warn_of_problems(problems: list[str]) -> None:

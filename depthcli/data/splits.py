@@ -3,7 +3,7 @@
 import zlib
 from dataclasses import replace
 
-from depthcli.data.dataset import Frame
+from depthcli.data.frames import Frame
 
 VAL_SHARE = 0.1
 

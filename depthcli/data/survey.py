@@ -1,16 +1,20 @@
 """Reads a dataset through, to say what is in it and what is wrong with it."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from depthcli.data.dataset import SPLITS, Dataset, Frame
+from depthcli.data.dataset import SPLITS, Dataset
+from depthcli.data.frames import Frame
 from depthcli.errors import DepthcliError
 from depthcli.geometry.arrays import Array, Size, size_of
 from depthcli.geometry.camera import Camera
-from depthcli.progress import SILENT, Progress, in_threads
+from depthcli.kinds import Kind
+from depthcli.progress import SILENT, Progress
+from depthcli.threads import in_threads
 
 SAMPLED_VALUES = 2_000_000
 HISTOGRAM_BINS = 12
@@ -28,25 +32,29 @@ class Reading:
     image_size: Size
     target_size: Size
     camera: Camera | None
-    known_share: float
-    extremes: tuple[float, float]
+    valid_share: float
     sample: Array
+    extremes: tuple[float, float] = (math.inf, 0)
 
 
 def _read(frame: Frame, samples: int) -> Reading | str:
     try:
-        image, right, target = frame.read_image(), frame.read_right(), frame.read_target()
-        camera = frame.read_camera(size_of(image))
-        frame.check_shapes(image, right, target)
+        arrays = {key: frame.read(key) for key in frame.sources}
+        image_size = size_of(arrays["image"])
+        camera = frame.read_camera(image_size)
+        frame.check_shapes(arrays)
     except DepthcliError as error:
         return str(error)
-    known = target[target > 0]
-    if not known.size:
-        return f"{frame.label}: it has no known values"
-    sample = known[:: max(1, target.size // samples) | 1].copy()
+    if frame.target_kind is None:
+        return Reading(image_size, image_size, camera, 0, np.empty(0))
+    target = arrays[frame.target_kind]
+    valid = target[target > 0]
+    if not valid.size:
+        return f"{frame.label(frame.target_kind)}: it has no valid values"
+    sample = valid[:: max(1, target.size // samples) | 1].copy()
     camera = camera and camera.resized(size_of(target))
-    extremes = float(known.min()), float(known.max())
-    return Reading(size_of(image), size_of(target), camera, known.size / target.size, extremes, sample)
+    extremes = float(valid.min()), float(valid.max())
+    return Reading(image_size, size_of(target), camera, valid.size / target.size, sample, extremes)
 
 
 def scale_problem(values: Array, scale: float) -> str | None:
@@ -71,10 +79,12 @@ def survey(dataset: Dataset, most_frames: int | None = None, progress: Progress 
     readings = [result for result in results if isinstance(result, Reading)]
     problems = dataset.problems + [result for result in results if isinstance(result, str)]
     splits = {name: dataset.split(name) for name in SPLITS}
-    noun = "disparity" if dataset.stereo else "depth"
+    noun = dataset.kind or Kind.DEPTH
     found: dict[str, Any] = {
         "dataset": dataset.name,
-        "task": "stereo" if dataset.stereo else "depth",
+        "task": noun.task,
+        "kind": noun,
+        "fields": list(dict.fromkeys(key for frame in frames for key in frame.sources)),
         "frames": dataset.frames_before_stride or len(dataset.frames),
         "frames_used": len(dataset.frames),
         "frames_read": len(frames),
@@ -82,12 +92,12 @@ def survey(dataset: Dataset, most_frames: int | None = None, progress: Progress 
         "image_sizes": dict(Counter("{}x{}".format(*reading.image_size) for reading in readings).most_common()),
         f"{noun}_sizes": dict(Counter("{}x{}".format(*reading.target_size) for reading in readings).most_common()),
         "intrinsics": readings[0].camera.values if readings and readings[0].camera else None,
-        "valid_fraction": sum(reading.known_share for reading in readings) / len(frames),
+        "valid_fraction": sum(reading.valid_share for reading in readings) / len(frames),
         f"median_{noun}": None,
         f"{noun}_range": None,
         "histogram": None,
     }
-    if readings:
+    if any(reading.sample.size for reading in readings):
         values = np.concatenate([reading.sample for reading in readings]).astype(float)
         low, high = min(r.extremes[0] for r in readings), max(r.extremes[1] for r in readings)
         counts, edges = np.histogram(values, np.geomspace(low, high * 1.000001, HISTOGRAM_BINS + 1))
@@ -97,6 +107,6 @@ def survey(dataset: Dataset, most_frames: int | None = None, progress: Progress 
             "histogram": {"edges": edges.tolist(), "shares": (counts / counts.sum()).tolist()},
         }
         # Other datasets fix their own unit.
-        if not dataset.stereo and not dataset.scale_is_known and (problem := scale_problem(values, frames[0].scale)):
+        if noun == Kind.DEPTH and not dataset.scale_is_known and (problem := scale_problem(values, frames[0].scale)):
             problems.append(problem)
     return found | {"problems": problems}

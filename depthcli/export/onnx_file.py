@@ -3,6 +3,7 @@
 import logging
 import math
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,102 +12,145 @@ import torch
 from torch import Tensor, nn
 
 from depthcli.errors import DepthcliError, UsageError, require
-from depthcli.export.sizing import OPSET, after_network, before_network
-from depthcli.geometry.arrays import Size
+from depthcli.export.resizing import AFTER_NETWORK, OPSET, before_network
 from depthcli.geometry.camera import USUAL_FOV, Camera
-from depthcli.inference.onnx_models import describe_model
-from depthcli.inference.predictor import NEAREST_DEPTH, Predictor, load
-from depthcli.inference.probe import probe_pictures
+from depthcli.inference.loading import load
+from depthcli.inference.onnx_runtime import CHECKSUM_KEY, describe_checksum, describe_model, output_name
+from depthcli.inference.predictor import Predictor, finish_values
+from depthcli.inference.probe import probe_inputs
+from depthcli.inference.runtime import TorchRuntime, as_batch
 from depthcli.io.files import replacing
-from depthcli.plugin.network import Network, Views
+from depthcli.io.model_card import ModelCard
+from depthcli.plugin.network import Network
+from depthcli.plugin.sizing import InputSizing
+from depthcli.plugin.tensors import Views
 
 CHECKED_SIZES = ((640, 480), (333, 411))
 TOLERANCE = 5e-3
-"""Of the mean value. The two resize pictures with different rounding."""
+"""Of the mean value. The two resize images with different rounding."""
+
+
+class _Sizes(nn.Module):
+    """From the image's height and width and its K, to those of the network's input."""
+
+    def __init__(self, sizing: InputSizing) -> None:
+        super().__init__()
+        self.sizing = sizing
+
+    def forward(self, full: Tensor, intrinsics: Tensor) -> dict[str, Tensor]:
+        sides = full.flip(0).double()
+        wanted = self.sizing.fit(sides)
+        factors = torch.cat([wanted / sides, sides.new_ones(1)]).float()
+        corner = torch.tensor([[0, 0, 0.5], [0, 0, 0.5], [0, 0, 0]])
+        camera = (intrinsics + corner) * factors[:, None] - corner
+        return {"sides": wanted.flip(0).long(), "camera": camera[None], "widening": 1 / factors[:1]}
 
 
 class _Traced(nn.Module):
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, card: ModelCard) -> None:
         super().__init__()
-        self.network = network
+        self.network, self.card = network, card
 
-    def forward(self, intrinsics: Tensor, image: Tensor, right: Tensor | None = None) -> dict[str, Tensor]:
-        output = self.network.run(Views(image, intrinsics, right))
-        found = {"network_values": output.values, "confidence": output.confidence, "descriptor": output.descriptor}
-        return {name: value for name, value in found.items() if value is not None}
+    def forward(self, camera: Tensor, widening: Tensor, inputs: list[Tensor]) -> dict[str, Tensor]:
+        fields: dict[str, Any] = dict(zip(self.card.reads, inputs, strict=True))
+        output = self.network.run(Views(intrinsics=camera, **fields))
+        found = {"finished": finish_values(output.fields.pop("values"), self.card.kind, widening), **output.fields}
+        return found if output.descriptor is None else found | {"descriptor": output.descriptor}
 
 
-def _trace(predictor: Predictor, pictures: list[str], trained: Size | None) -> Any:
-    network = predictor.model.network
-    width, height = network.input_size(CHECKED_SIZES[0], trained, None)
-    intrinsics = torch.from_numpy(Camera.from_long_fov(USUAL_FOV, (width, height)).matrix)[None]
-    arguments = intrinsics, *(torch.rand(1, 3, height, width) for _ in pictures)
-    multiple = network.size_multiple or (None if trained else 1)
-    sides = {2: multiple * torch.export.Dim("rows"), 3: multiple * torch.export.Dim("columns")} if multiple else None
-    module = _Traced(network).eval()
+def _trace(module: nn.Module, arguments: tuple[Any, ...], names: list[str], shapes: Any, prefix: str) -> Any:
+    """Every name gets the prefix, so that it cannot meet those of the graphs around it."""
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        outputs = list(module(*arguments))
         try:
             program = torch.onnx.export(
-                module, arguments, dynamic_shapes=(None, *[sides] * len(pictures)), opset_version=OPSET, verbose=False,
-                input_names=["network_camera", *(f"network_{name}" for name in pictures)], output_names=outputs,
+                module.eval(), arguments, dynamic_shapes=shapes, opset_version=OPSET, verbose=False, input_names=names,
+                output_names=list(module(*arguments)),
             )  # fmt: skip
         except torch.onnx.OnnxExporterError as error:
             cause = str(error.__cause__ or error).strip().partition("\n")[0]
-            raise DepthcliError(f"torch cannot export {predictor.name}: {cause}") from error
+            raise DepthcliError(f"torch cannot export this network: {cause}") from error
     assert program is not None
-    return program.model_proto
-
-
-def _assemble(predictor: Predictor) -> Any:
-    onnx, _ = require("onnx", "onnx"), require("onnxscript", "onnx")
-    pictures = ["image", "right"][: 1 + predictor.stereo]
-    trained = predictor.model.card.trained_size
-    network = _trace(predictor, pictures, trained)
-    before = onnx.parser.parse_model(before_network(pictures, predictor.model.network, trained))
-    after = onnx.parser.parse_model(after_network(predictor.kind, NEAREST_DEPTH))
-    for part in (before, after):
-        part.ir_version = network.ir_version
-    for node in network.graph.node:
+    proto = program.model_proto
+    for node in proto.graph.node:
         del node.metadata_props[:]  # stack traces, with this machine's paths in them
-    # Inner names get a prefix, so that they cannot meet those of the graphs around them.
-    network = onnx.compose.add_prefix(network, "net/")
-    joins = [("camera", "net/network_camera"), *((f"{name}_view", f"net/network_{name}") for name in pictures)]
-    joined = onnx.compose.merge_models(before, network, joins)
-    joins = [("net/network_values", "raw"), ("full", "picture_size"), ("stretch", "widening")]
-    extras = [output.name for output in network.graph.output[1:]]
-    whole = onnx.compose.merge_models(
-        joined, after, joins, producer_name="depthcli", name=predictor.model.card.model, doc_string=""
-    )
-    outputs = sorted(whole.graph.output, key=lambda output: ["values", "coarse", *extras].index(output.name))
-    for output in outputs[2:]:
-        whole.graph.node.append(onnx.helper.make_node("Identity", [output.name], [output.name.removeprefix("net/")]))
-        output.name = output.name.removeprefix("net/")
-    del whole.graph.output[:]
-    whole.graph.output.extend(outputs)
-    onnx.helper.set_model_props(whole, describe_model(predictor.model))
+    return require("onnx", "onnx").compose.add_prefix(proto, prefix)
+
+
+def _trace_network(runtime: TorchRuntime, card: ModelCard, sizing: InputSizing) -> Any:
+    size = sizing(CHECKED_SIZES[0])
+    camera = torch.from_numpy(Camera.from_long_fov(USUAL_FOV, size).matrix)[None]
+    inputs = [as_batch(values, runtime.device).contiguous() for values in probe_inputs(size, card.reads).values()]
+    rows, columns = (sizing.multiple * torch.export.Dim(name) for name in ("rows", "columns"))
+    shapes = [None if sizing.fixed else {batch.ndim - 2: rows, batch.ndim - 1: columns} for batch in inputs]
+    names = ["camera", "widening", *(f"{key}_view" for key in card.reads)]
+    return _trace(_Traced(runtime.network, card), (camera, torch.ones(1), inputs), names, (None, None, shapes), "net/")
+
+
+def _assemble(predictor: Predictor, runtime: TorchRuntime) -> Any:
+    onnx, _ = require("onnx", "onnx"), require("onnxscript", "onnx")
+    card, helper = predictor.card, onnx.helper
+    sizing = replace(runtime.sizing, longest=runtime.network.longest_exported or runtime.sizing.longest)
+    sizes = _trace(_Sizes(sizing), (torch.tensor([480, 640]), torch.eye(3)), ["full", "intrinsics"], None, "sizes/")
+    network = _trace_network(runtime, card, sizing)
+    before, after = (onnx.parser.parse_model(text).graph for text in (before_network(card.reads), AFTER_NETWORK))
+    extras = list(network.graph.output[1:])
+    finals = {out.name: output_name(out.name.removeprefix("net/"), card.reads) for out in extras}
+
+    def joins(*pairs: tuple[str, str]) -> list[Any]:
+        return [helper.make_node("Identity", [source], [target]) for source, target in pairs]
+
+    nodes = [
+        helper.make_node("Shape", ["image"], ["image_size"], end=2),
+        *joins(("image_size", "sizes/full"), ("intrinsics", "sizes/intrinsics")), *sizes.graph.node,
+        *joins(("sizes/sides", "sides")), *before.node,
+        *joins(("sizes/camera", "net/camera"), ("sizes/widening", "net/widening")),
+        *joins(*((f"{key}_view", f"net/{key}_view") for key in card.reads)), *network.graph.node,
+        *joins(("net/finished", "finished"), *finals.items()), *after.node,
+    ]  # fmt: skip
+    for output in extras:
+        output.name = finals[output.name]
+    inputs = [*before.input[1:], helper.make_tensor_value_info("intrinsics", onnx.TensorProto.FLOAT, (3, 3))]
+    constants = [tensor for graph in (sizes.graph, before, network.graph, after) for tensor in graph.initializer]
+    graph = helper.make_graph(nodes, card.model, inputs, [*after.output, *extras], constants)
+    whole = helper.make_model(
+        graph, opset_imports=network.opset_import, ir_version=network.ir_version, producer_name="depthcli",
+        functions=network.functions,
+    )  # fmt: skip
+    helper.set_model_props(whole, describe_model(predictor.stored))
     return whole
+
+
+def _with_checksum(data: bytes) -> bytes:
+    """Protobuf merges messages that follow each other, so this becomes one more entry of the metadata."""
+    onnx = require("onnx", "onnx")
+    trailer = onnx.ModelProto()
+    onnx.helper.set_model_props(trailer, {CHECKSUM_KEY: describe_checksum(data)})
+    return data + trailer.SerializeToString()
 
 
 def _difference(predictor: Predictor, exported: Predictor) -> float:
     differences = []
     for size in CHECKED_SIZES:
-        pictures = probe_pictures(size, predictor.stereo)
-        expected, found = (p.predict(*pictures, fov=50).values for p in (predictor, exported))
-        differences.append(float(np.abs(found - expected).mean() / np.abs(expected).mean()))
+        inputs, camera = probe_inputs(size, predictor.card.reads), Camera.from_fov(50, size)
+        expected, found = (p.run(inputs, camera, "fov").values for p in (predictor, exported))
+        finite = np.isfinite(expected) & np.isfinite(found)
+        values = np.abs(found[finite] - expected[finite]).sum() / max(np.abs(expected[finite]).sum(), 1e-12)
+        differences += [float(values), float(np.mean(np.isfinite(expected) != np.isfinite(found)))]
     return max(differences) if all(map(math.isfinite, differences)) else math.inf
 
 
 def export_onnx(model: str | Path, out: str | Path, **options: Any) -> float:
     """Returns the largest mean difference from torch, as a share of the mean value."""
+    if Path(out).suffix.lower() != ".onnx":
+        raise UsageError(f"{out}: the name of an export must end in .onnx.")
     predictor = load(model, device="cpu", precision="float32", **options)
-    if not predictor.model.network.exportable:
+    if not isinstance(predictor.runtime, TorchRuntime) or not predictor.card.exportable:
         raise UsageError(f"{model} cannot be exported: part of it runs outside torch.")
-    proto = _assemble(predictor)
+    proto = _assemble(predictor, predictor.runtime)
     with replacing(Path(out)) as draft:
-        draft.write_bytes(proto.SerializeToString())
+        draft.write_bytes(_with_checksum(proto.SerializeToString()))
         difference = _difference(predictor, load(draft, device="cpu"))
         if difference > TOLERANCE:
             raise DepthcliError(f"The export of {model} differs from torch by {difference:.2%}, so it was not kept.")

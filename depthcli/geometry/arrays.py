@@ -1,6 +1,6 @@
-"""The array type and the one meaning of "unknown"."""
+"""The array type and the one meaning of "valid"."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,19 @@ Size = tuple[int, int]
 PIXELS_IN_CACHE = 2**16
 
 
-def is_known(values: Array) -> Array:
-    known: Array = (values > 0) & (values < np.inf)
-    return known
+def is_valid(values: Array) -> Array:
+    valid: Array = (values > 0) & (values < np.inf)
+    return valid
 
 
-def zero_unknown(values: Array) -> Array:
-    return np.where(is_known(values), values, 0).astype(np.float32, copy=False)
+def zero_invalid(values: Array) -> Array:
+    return np.where(is_valid(values), values, 0).astype(np.float32, copy=False)
+
+
+def valid_sample(maps: Iterable[Array], count: int) -> Array:
+    """The valid ones among about `count` values of each map."""
+    sample = np.concatenate([values.ravel()[:: max(1, values.size // count) | 1] for values in maps])
+    return sample[is_valid(sample)]
 
 
 def by_rows(function: Callable[[Array], Array], values: Array) -> Array:
@@ -27,5 +33,5 @@ def by_rows(function: Callable[[Array], Array], values: Array) -> Array:
     return np.concatenate([function(values[top : top + step]) for top in range(0, len(values), step)])
 
 
-def size_of(picture: Array) -> Size:
-    return picture.shape[1], picture.shape[0]
+def size_of(image: Array) -> Size:
+    return image.shape[1], image.shape[0]

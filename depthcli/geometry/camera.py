@@ -7,16 +7,18 @@ from typing import Self
 import numpy as np
 
 from depthcli.errors import DepthcliError
-from depthcli.geometry.arrays import Array, Size, is_known
+from depthcli.geometry.arrays import Array, Size, is_valid
 
 WIDEST_FOV = 150.0
+LEAST_DISPARITY = 0.25
+"""Pixels. No matcher can tell less than this from zero."""
 USUAL_FOV = 63.3
 """Assumed across the longer side where nothing is known: a Kinect's, or a 29 mm lens's."""
 
 
 @dataclass(frozen=True, slots=True)
 class Camera:
-    """Intrinsics in pixels, for a picture of the given size. Pixel centres are at integers."""
+    """Intrinsics in pixels, for an image of the given size. Pixel centres are at integers."""
 
     fx: float
     fy: float
@@ -69,7 +71,7 @@ class Camera:
         return type(self)(self.fx * x, self.fy * y, (self.cx + 0.5) * x - 0.5, (self.cy + 0.5) * y - 0.5, *size)
 
     def subsampled(self, step: int) -> Self:
-        """The camera of `picture[::step, ::step]`."""
+        """The camera of `image[::step, ::step]`."""
         size = -(-self.width // step), -(-self.height // step)
         return type(self)(self.fx / step, self.fy / step, self.cx / step, self.cy / step, *size)
 
@@ -77,20 +79,20 @@ class Camera:
         return type(self)(self.fx, self.fy, self.cx - left, self.cy - top, *size)
 
     def checked(self) -> Self:
-        """Refuses numbers that cannot describe a picture of this size."""
-        picture = f"a {self.width}×{self.height} picture"
+        """Refuses numbers that cannot describe an image of this size."""
+        image = f"a {self.width}×{self.height} image"
         if not all(map(math.isfinite, self.values)) or min(self.fx, self.fy) <= 0:
             raise DepthcliError(f"Intrinsics must be finite, with positive focal lengths, not {self.values}.")
         if not 0.25 < self.fx / self.fy < 4:
             raise DepthcliError(f"No camera has fx {self.fx:g} with fy {self.fy:g}. Use points for decimals.")
         if self.fov > WIDEST_FOV:
             raise DepthcliError(
-                f"A focal length of {self.fx:g} gives {picture} a {self.fov:.0f}° view. It is expected in "
-                "pixels, not millimetres: multiply by the picture's width over the sensor's."
+                f"A focal length of {self.fx:g} gives {image} a {self.fov:.0f}° view. It is expected in "
+                "pixels, not millimetres: multiply by the image's width over the sensor's."
             )
         if not (-1 <= self.cx <= self.width and -1 <= self.cy <= self.height):
             raise DepthcliError(
-                f"The principal point ({self.cx:g}, {self.cy:g}) lies outside {picture}. "
+                f"The principal point ({self.cx:g}, {self.cy:g}) lies outside {image}. "
                 "Are the intrinsics for another size?"
             )
         return self
@@ -108,8 +110,8 @@ class Camera:
 
 
 def depth_from_disparity(disparity: Array, focal: float, baseline: float, doffs: float = 0) -> Array:
-    """Depth in the baseline's unit; zero where the disparity is unknown."""
-    shifted = disparity + np.float32(doffs)
-    depth = np.zeros(disparity.shape, np.float32)
-    np.divide(focal * baseline, shifted, out=depth, where=is_known(disparity) & (shifted > 0))
+    """Depth in the baseline's unit: zero where the disparity is invalid, and infinite where it is next to none."""
+    shifted, valid = disparity + np.float32(doffs), is_valid(disparity)
+    depth = np.where(valid, np.float32(np.inf), np.float32(0))
+    np.divide(focal * baseline, shifted, out=depth, where=valid & (shifted >= LEAST_DISPARITY))
     return depth

@@ -6,7 +6,7 @@ plane's normal.
 
 import numpy as np
 
-from depthcli.geometry.arrays import Array, is_known, size_of
+from depthcli.geometry.arrays import Array, is_valid, size_of
 from depthcli.geometry.camera import Camera
 
 WINDOW_ANGLE = 0.016
@@ -18,19 +18,14 @@ EDGE_RATIO, EDGE_METRES = 0.04, 0.045
 NEIGHBOURS = ((np.s_[:, :-1], np.s_[:, 1:]), (np.s_[:-1, :], np.s_[1:, :]))
 
 
-def _window_sums(values: Array, radius: int) -> Array:
-    """Sums over (2 radius + 1)² windows of the last two axes, by doubling: O(log radius) additions."""
-    padded = np.pad(values, [(0, 0)] * (values.ndim - 2) + [(radius, radius)] * 2)
-    for _ in range(2):
-        length, span, offset = padded.shape[-2] - 2 * radius, 1, 1
-        total, spans = padded[..., :length, :].copy(order="K"), padded
-        while 2 * span <= 2 * radius:
-            spans, span = spans[..., :-span, :] + spans[..., span:, :], 2 * span
-            if 2 * radius & span:
-                total += spans[..., offset : offset + length, :]
-                offset += span
-        padded = total.swapaxes(-1, -2)
-    return padded
+def _window_sums(maps: Array, radius: int) -> Array:
+    """A box filter over each of (N, H, W) maps, with zeros outside."""
+    import cv2  # slow to import, and many commands need no normals
+
+    window, planes = (2 * radius + 1,) * 2, maps.view(np.uint8) if maps.dtype == bool else maps
+    return np.stack(
+        [cv2.boxFilter(p, cv2.CV_32F, window, normalize=False, borderType=cv2.BORDER_CONSTANT) for p in planes]
+    )
 
 
 def plane_normals(inverse: Array, across: Array, down: Array, camera: Camera) -> Array:
@@ -47,8 +42,8 @@ class NormalEstimator:
         camera = camera.resized(size_of(depth))
         self.camera = camera
         self.radius = max(1, round(WINDOW_ANGLE * camera.fx))
-        self.known = is_known(depth)
-        depth = np.where(self.known, depth, np.float32(np.nan))
+        self.valid = is_valid(depth)
+        depth = np.where(self.valid, depth, np.float32(np.nan))
         limit = np.maximum(depth * max(EDGE_RATIO, EDGE_SLOPE / camera.fx), EDGE_METRES)
 
         # Pairs of neighbours, across and down. A comparison with a hole's NaN is false both ways.
@@ -58,15 +53,14 @@ class NormalEstimator:
             jump = np.abs(depth[there] - depth[here])
             self.pairs[axis][here] = jump <= limit[here]
             edges[here] |= jump > limit[here]
-        self.counts = _window_sums(self.pairs.astype(np.float32), self.radius)
+        self.counts = _window_sums(self.pairs, self.radius)
         enough = self.counts.min(axis=0) >= (self.radius + 1) ** 2 + self.radius
-        # Adding booleans is a logical or.
-        self.usable: Array = self.known & enough & ~_window_sums(edges, self.radius)
+        self.usable: Array = self.valid & enough & (_window_sums(edges[None], self.radius)[0] == 0)
 
     def directions(self, depth: Array) -> Array:
         """(3, H, W) normals of any length. They mean something only where `usable`."""
         inverse = np.zeros(depth.shape, np.float32)
-        np.divide(1, depth, out=inverse, where=self.known)
+        np.divide(1, depth, out=inverse, where=self.valid)
         steps = np.zeros(self.pairs.shape, np.float32)
         for axis, (here, there) in enumerate(NEIGHBOURS):
             np.subtract(inverse[there], inverse[here], out=steps[axis][here])

@@ -7,7 +7,7 @@ from depthcli.geometry.arrays import Array, Size, size_of
 
 
 def resize_image(image: Array, size: Size) -> Array:
-    """Bilinear and antialiased, for 8-bit colour or for a float32 map with no unknown values."""
+    """Bilinear and antialiased, for 8-bit colour or for a float32 map with no invalid values."""
     if size_of(image) == size:
         return image
     return np.asarray(Image.fromarray(image).resize(size, Image.Resampling.BILINEAR, reducing_gap=3))
@@ -23,3 +23,14 @@ def resize_nearest(values: Array, size: Size) -> Array:
     if size[1] > len(values):  # columns are the slow axis, so they are picked while the rows are few
         return values.take(columns, axis=1).take(rows, axis=0)
     return values.take(rows, axis=0).take(columns, axis=1)
+
+
+def resize_depth(depth: Array, size: Size) -> Array:
+    """Bilinear, for a predicted map in which infinity, which cannot be blended, may stand for the sky."""
+    if size_of(depth) == size:
+        return depth
+    infinite = np.isinf(depth)
+    if not infinite.any():
+        return resize_image(depth, size)
+    finite = resize_image(np.minimum(depth, depth.max(where=~infinite, initial=1)), size)
+    return np.where(resize_nearest(infinite, size), np.float32(np.inf), finite)

@@ -1,98 +1,97 @@
-"""Predicts a video, with one kind and one colour range for the whole clip."""
+"""Predicts a video, with one kind, one colour range and one PNG scale for the whole clip."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
 from depthcli.geometry.arrays import Array
-from depthcli.geometry.resize import resize_image, resize_nearest
-from depthcli.inference.formats import VIDEO_FRAMES, VIDEO_PREVIEW, beside, read_record
+from depthcli.geometry.resize import resize_nearest
+from depthcli.inference.formats import VIDEO_FRAMES, VIDEO_PREVIEW, Style
+from depthcli.inference.frame_folders import merge_frames
 from depthcli.inference.inputs import Job
 from depthcli.inference.prediction import Prediction
 from depthcli.inference.predictor import Predictor
-from depthcli.inference.writers import check_formats, describe, write_prediction, write_record
-from depthcli.io.colours import colour_map, value_range
-from depthcli.io.video import Video, VideoFrame, VideoWriter
+from depthcli.inference.publishing import claimed_stem, drafting
+from depthcli.inference.stabilising import THUMBNAIL, Stabiliser
+from depthcli.inference.writers import (
+    Ranges,
+    check_formats,
+    choose_png_scales,
+    cut_off,
+    describe,
+    plan_files,
+    scale_keys,
+)
+from depthcli.io.colours import colour_map, grey_range, value_range
+from depthcli.io.files import writing
+from depthcli.io.sidecar import beside
+from depthcli.io.video import Video, VideoFrame
+from depthcli.io.video_writer import VideoWriter
+from depthcli.kinds import Kind
 from depthcli.progress import Progress
 
 SURVEYED_FRAMES = 12
 LARGEST_KEPT = 1920 * 1200
 """Surveyed frames of up to this many pixels are kept, not predicted again."""
-THUMBNAIL = (96, 72)
-STILL_CHANGE, STILL_SHARE = 6, 0.2
+HEADROOM = 1.5
+"""For the frames between those surveyed."""
+Predict = Callable[[Array], Prediction]
 
 
-class Steadier:
-    """Holds still what stands still, for models whose scale or shift is arbitrary in every frame."""
+@dataclass(frozen=True)
+class Survey:
+    """What a few frames, spread over the clip, settle for all of it."""
 
-    def __init__(self, with_shift: bool) -> None:
-        self.with_shift = with_shift
-        self.scale, self.shift = 1.0, 0.0
-        self.previous: tuple[Array, Array] | None = None
-
-    def __call__(self, prediction: Prediction) -> Prediction:
-        image = resize_image(prediction.image, THUMBNAIL).astype(np.int16)
-        values = resize_nearest(prediction.values, THUMBNAIL)
-        if self.previous:
-            still = np.abs(image - self.previous[0]).max(axis=2) <= STILL_CHANGE
-            if still.mean() >= STILL_SHARE:
-                # Matching quantiles, unlike least squares, does not shrink the range frame by frame.
-                low, middle, high = np.percentile(values[still], [10, 50, 90]).tolist()
-                was_low, was, was_high = np.percentile(self.previous[1][still], [10, 50, 90]).tolist()
-                if not self.with_shift:
-                    self.scale = was / middle
-                elif high > low and was_high > was_low:
-                    self.scale = (was_high - was_low) / (high - low)
-                self.shift = (was - self.scale * middle) * self.with_shift
-        self.previous = image, values * self.scale + self.shift
-        return replace(prediction, values=np.maximum(prediction.values * self.scale + self.shift, 0))
+    kind: Kind
+    ranges: Ranges
+    kept: dict[int, Prediction]
 
 
-def predict_clip(
-    predictor: Predictor, predict: Callable[[Array], Prediction], job: Job, formats: Sequence[str], progress: Progress
-) -> tuple[Prediction, list[Path]]:
-    """Writes a preview video, and the other formats for each frame. Returns the last prediction too."""
-    video = Video(job.source)
-    surveyed: dict[int, Prediction] = {}
+def _survey(predictor: Predictor, predict: Predict, video: Video, formats: Sequence[str], style: Style) -> Survey:
+    kept: dict[int, Prediction] = {}
 
-    def survey(frame: VideoFrame) -> tuple[str, Array]:
+    def look_at(frame: VideoFrame) -> tuple[bool, Array]:
         prediction = predict(frame.pixels)
         check_formats(prediction, formats)
         if prediction.values.size <= LARGEST_KEPT:
-            surveyed[frame.number] = prediction
-        return prediction.kind, resize_nearest(prediction.values, THUMBNAIL)
-
-    def timed(frame: VideoFrame) -> tuple[float, Prediction]:
-        return frame.seconds, surveyed.pop(frame.number, None) or predict(frame.pixels)
+            kept[frame.number] = prediction
+        return prediction.out_of_distribution, resize_nearest(cut_off(prediction, style.max_depth).values, THUMBNAIL)
 
     every = max(1, -(-video.count // SURVEYED_FRAMES))
-    kinds, thumbnails = zip(*predictor.map(survey, video.frames(every), SURVEYED_FRAMES), strict=True)
-    counts = Counter(kinds)
+    unfamiliar, thumbnails = zip(*predictor.map(look_at, video.frames(every), SURVEYED_FRAMES), strict=True)
     # Metres are claimed only if nearly all of the clip is familiar.
-    kind = "relative" if counts["relative"] > len(kinds) // 4 else predictor.kind
-    span = value_range(*thumbnails)
-    steady = Steadier(kind == "inverse") if predictor.kind in ("relative", "inverse") else None
+    kind = Kind.RELATIVE if sum(unfamiliar) > len(unfamiliar) // 4 else predictor.kind
+    scales = choose_png_scales(style, {kind: [HEADROOM * values for values in thumbnails]})
+    return Survey(kind, Ranges(value_range(*thumbnails), grey_range(kind, *thumbnails), scales), kept)
 
-    preview, frames = beside(job.stem, VIDEO_PREVIEW), beside(job.stem, VIDEO_FRAMES)
-    per_frame = [name for name in formats if name != "preview"]
-    kept_frames = frames.name in (read_record(job.stem) or {}).get("files", ())
-    paths = [preview] * ("preview" in formats) + [frames] * bool(per_frame)
-    files = [preview.name] + [frames.name] * bool(per_frame or kept_frames)
-    predictions = predictor.map(timed, video.frames(), video.count)
-    job.stem.parent.mkdir(parents=True, exist_ok=True)
-    with VideoWriter(preview, video.rate) as writer:
-        for index, (seconds, prediction) in enumerate(progress.track(predictions, job.source.name, video.count)):
-            prediction = replace(steady(prediction) if steady else prediction, kind=kind)
-            if index == 0:
-                record = describe(prediction, job.source_label) | {"colour_range": span, "files": files}
-                record.pop("familiarity", None)
-                write_record(job.stem, record)
-            if "preview" in formats:
-                writer.write(seconds, colour_map(prediction.values, kind, span, channels=4))
-            if per_frame:
-                write_prediction(prediction, frames / f"{index:06d}", per_frame, f"../{job.source_label}", span)
-    write_record(job.stem, record | {"frames": index + 1})
-    return prediction, [*paths, beside(job.stem, "json")]
+
+def predict_clip(
+    predictor: Predictor, predict: Predict, job: Job, formats: Sequence[str], style: Style, progress: Progress
+) -> tuple[Prediction, list[Path]]:
+    """Writes a preview video, and the other formats for each frame. Returns the last prediction too."""
+    video = Video(job.source)
+    survey, stabilise = _survey(predictor, predict, video, formats, style), Stabiliser(predictor.kind)
+    kind, ranges, per_frame = survey.kind, survey.ranges, [name for name in formats if name != "preview"]
+
+    def timed(frame: VideoFrame) -> tuple[VideoFrame, Prediction]:
+        return frame, survey.kept.pop(frame.number, None) or predict(frame.pixels)
+
+    with drafting(job.stem) as drafts:
+        preview = drafts.path(VIDEO_PREVIEW) if "preview" in formats else job.stem
+        with writing(beside(job.stem, VIDEO_PREVIEW), only=preview), VideoWriter(preview, video.rate) as writer:
+            predictions = predictor.map(timed, video.frames(), video.count)
+            for frame, raw in progress.track(predictions, job.source.name, video.count):
+                prediction = replace(stabilise(raw), kind=kind, out_of_distribution=kind != predictor.kind)
+                prediction = cut_off(prediction, style.max_depth)
+                if "preview" in formats:
+                    writer.write(frame.seconds, colour_map(prediction.values, kind, ranges.colours, style.colormap, 4))
+                if per_frame:
+                    record, writers = plan_files(prediction, per_frame, style, job.source.name, ranges)
+                    with drafting(drafts.path(VIDEO_FRAMES) / f"{frame.number:06d}") as frame_drafts:
+                        frame_drafts.write(writers)
+                        frame_drafts.publish(frame_drafts.stem, {"source": f"../{job.source_label}", **record})
+
+        record = {"source": job.source_label} | describe(replace(prediction, familiarity=None))
+        record |= scale_keys(kind, ranges.png_scales) | {"colour_range": ranges.colours, "frames": frame.number + 1}
+        with claimed_stem(job, drafts.paths) as stem:
+            return prediction, drafts.publish(stem, record | {"formats": list(formats)}, {VIDEO_FRAMES: merge_frames})

@@ -1,4 +1,4 @@
-"""Enlarges a depth map so that its edges are sharp and lie on the picture's.
+"""Enlarges a depth map so that its edges are sharp and lie on the image's.
 
 A network draws a depth edge as a ramp. Around each ramp this finds the depth and the colour of the
 surface on either side, and gives every pixel on it to the side that its colour and its place
@@ -14,7 +14,7 @@ from torch.nn.functional import grid_sample, pad
 
 from depthcli.geometry.arrays import Array, size_of
 from depthcli.geometry.resize import resize_image, resize_nearest
-from depthcli.plugin.network import resize_maps
+from depthcli.plugin.tensors import resize_maps
 
 REACH = 4
 """How far a ramp extends to each side, in pixels of the small map."""
@@ -66,9 +66,9 @@ def _ramps(inverse: Tensor, colours: Tensor) -> Tensor:
     return torch.cat([torch.stack([sureness, far[0].minimum(inverse), near[0].maximum(inverse), offset]), axis])
 
 
-def enlarge_along_edges(depth: Tensor, picture: Array, smaller: Array) -> Tensor:
-    """From (h, w) positive depth on the CPU to the picture's size. `smaller` is the copy that the network saw."""
-    width, height = size_of(picture)
+def enlarge_along_edges(depth: Tensor, image: Array, smaller: Array) -> Tensor:
+    """From (h, w) positive depth on the CPU to the image's size. `smaller` is the copy that the network saw."""
+    width, height = size_of(image)
     inverse = 1 / depth
     enlarged = resize_maps(inverse[None], (width, height))[0]
     if width <= depth.shape[1] or height <= depth.shape[0] or min(depth.shape) <= 2 * REACH:
@@ -83,7 +83,7 @@ def enlarge_along_edges(depth: Tensor, picture: Array, smaller: Array) -> Tensor
         places = torch.stack([(2 * (index % width) + 1) / width - 1, (2 * (index // width) + 1) / height - 1], -1)
         sampled = grid_sample(ramps, places[None, None], padding_mode="border", align_corners=False)[0, :, 0]
         sureness, far, near, offset = sampled[:4]
-        colour = torch.from_numpy(picture.reshape(-1, 3).take(index.numpy(), axis=0)).T
+        colour = torch.from_numpy(image.reshape(-1, 3).take(index.numpy(), axis=0)).T
         by_colour = (offset + (sampled[4:] * colour).sum(0)).clamp(-0.5, 0.5)
         by_place = (flat[index] - far) / (near - far).clamp(min=1e-9) - 0.5
         nearness = (0.5 + PLACE_WEIGHT * by_place + COLOUR_WEIGHT * by_colour).clamp(0, 1)

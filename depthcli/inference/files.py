@@ -1,19 +1,32 @@
 """Predicts files, folders and videos into an output folder."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import errno
+import tempfile
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from depthcli.errors import DepthcliError, UsageError
+from depthcli.fields.keys import RIGHT
 from depthcli.inference.clips import predict_clip
-from depthcli.inference.formats import DEFAULT_FORMATS, parse_formats, possible_endings
+from depthcli.inference.formats import DEFAULT_COLORMAP, DEFAULT_FORMATS, Style, parse_formats, possible_endings
 from depthcli.inference.inputs import Job, plan_jobs
+from depthcli.inference.prediction import Prediction
 from depthcli.inference.predictor import Predictor
-from depthcli.inference.writers import write_prediction
+from depthcli.inference.publishing import claimed_stem, drafting
+from depthcli.inference.writers import cut_off, plan_files
 from depthcli.io.calibration import as_calibration
+from depthcli.io.colours import check_colormap
+from depthcli.io.files import writing
+from depthcli.kinds import Kind
 from depthcli.progress import SILENT, Progress
+
+LARGE_MAP = 2**21
+"""Pixels, from which a prediction's files are worth writing side by side."""
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
+"""What would stop every later file too."""
 
 
 @dataclass(frozen=True)
@@ -22,14 +35,29 @@ class Outcome:
 
     source: Path
     files: list[Path] = field(default_factory=list)
-    kind: str | None = None
+    kind: Kind | None = None
+    out_of_distribution: bool = False
     assumed_fov: float | None = None
     error: str | None = None
 
 
+def write_prediction(prediction: Prediction, job: Job, formats: Sequence[str], style: Style) -> list[Path]:
+    record, writers = plan_files(cut_off(prediction, style.max_depth), formats, style, job.stem.name)
+    with drafting(job.stem) as drafts:
+        drafts.write(writers, side_by_side=prediction.values.size > LARGE_MAP)
+        with claimed_stem(job, writers) as stem:
+            return drafts.publish(stem, job.source_labels | record)
+
+
+def _check_writable(out: Path) -> None:
+    with writing(out):
+        nearest = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
+        tempfile.TemporaryFile(dir=nearest).close()
+
+
 def predict_files(
     predictor: Predictor,
-    inputs: Sequence[str | Path],
+    inputs: str | Path | Sequence[str | Path],
     out: str | Path,
     formats: str | Iterable[str] | None = None,
     *,
@@ -38,33 +66,47 @@ def predict_files(
     fov: float | None = None,
     baseline: float | None = None,
     size: int | None = None,
+    colormap: str = DEFAULT_COLORMAP,
+    png_scale: float | None = None,
+    max_depth: float | None = None,
     progress: Progress = SILENT,
-) -> Iterator[Outcome]:
-    """Yields an outcome for each picture and video. One that fails does not stop the rest."""
-    predictor.check_request(right is not None, intrinsics, fov, baseline, size)
-    asked = None if formats is None else parse_formats(formats)
+) -> list[Outcome]:
+    """An outcome for each image and video. One that fails does not stop the rest; a full disk does."""
+    predictor.check_request(("image",) if right is None else ("image", RIGHT), intrinsics, fov, baseline, size)
+    asked, style = (
+        None if formats is None else parse_formats(formats),
+        Style(check_colormap(colormap), png_scale, max_depth),
+    )
     calibration = None if intrinsics is None else as_calibration(intrinsics)
+    has_baseline = predictor.kind == Kind.DISPARITY and (baseline or (calibration and calibration.baseline))
+    if max_depth and not (predictor.kind == Kind.DEPTH or has_baseline):
+        raise UsageError(f"--max-depth is in metres, and {predictor.name} gives {predictor.kind.unit}.")
     predict = partial(predictor.predict, intrinsics=calibration, fov=fov, baseline=baseline, size=size)
-    endings = possible_endings(asked or DEFAULT_FORMATS)
-    jobs = plan_jobs([Path(path) for path in inputs], Path(right) if right else None, Path(out), endings)
+    paths = [Path(path) for path in ([inputs] if isinstance(inputs, str | Path) else inputs)]
+    _check_writable(Path(out))
+    jobs = plan_jobs(paths, Path(right) if right else None, Path(out), possible_endings(asked or DEFAULT_FORMATS))
 
     def attempt(job: Job) -> Outcome:
         try:
             if job.is_video and job.right:
-                raise DepthcliError("stereo takes pictures, not video; extract the frames to two folders")
+                raise DepthcliError("stereo takes images, not video; extract the frames to two folders")
             if job.is_video:
-                prediction, files = predict_clip(predictor, predict, job, asked or ("preview",), progress)
+                prediction, files = predict_clip(predictor, predict, job, asked or ("preview",), style, progress)
             else:
                 prediction = predict(job.source, job.right)
-                files = write_prediction(prediction, job.stem, asked or DEFAULT_FORMATS, job.source_label)
+                files = write_prediction(prediction, job, asked or DEFAULT_FORMATS, style)
         except UsageError:
             raise
-        except (DepthcliError, OSError) as error:
+        except OSError as error:
+            if error.errno in NO_ROOM:
+                raise
+            return Outcome(job.source, error=f"{job.source}: its output cannot be written: {error.strerror or error}")
+        except DepthcliError as error:
             named = str(error).startswith(str(job.source))
             return Outcome(job.source, error=str(error) if named else f"{job.source}: {error}")
         assumed = prediction.camera.long_fov if prediction.camera_source == "assumed" else None
-        return Outcome(job.source, files, prediction.kind, assumed)
+        return Outcome(job.source, files, prediction.kind, prediction.out_of_distribution, assumed)
 
-    if pictures := [job for job in jobs if not job.is_video]:
-        yield from progress.track(predictor.map(attempt, pictures, len(pictures)), "Predicting", len(pictures))
-    yield from (attempt(job) for job in jobs if job.is_video)
+    images = [job for job in jobs if not job.is_video]
+    outcomes = progress.track(predictor.map(attempt, images, len(images)), "Predicting", len(images)) if images else ()
+    return [*outcomes, *(attempt(job) for job in jobs if job.is_video)]

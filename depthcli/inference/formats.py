@@ -1,19 +1,23 @@
-"""The names of the files that a prediction can be written to."""
+"""The formats that a prediction can be written in, and their settings. Imports no numpy."""
 
-import json
+import math
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from depthcli.errors import unknown_name
-from depthcli.plugin.specs import UNITS
+from depthcli.errors import UsageError, unknown_name
+from depthcli.io.sidecar import record_of
+from depthcli.kinds import Kind
 
 ENDINGS = {
     "png16": "{kind}.png",
     "npy": "{kind}.npy",
     "pfm": "{kind}.pfm",
+    "exr": "{kind}.exr",
     "preview": "preview.png",
+    "gray": "gray.png",
+    "sky": "sky.png",
     "normals": "normals.png",
     "confidence": "confidence.png",
     "ply": "ply",
@@ -21,9 +25,30 @@ ENDINGS = {
     "html": "html",
 }
 DEFAULT_FORMATS = ("png16", "preview")
-PNG_SCALES = {"depth": 1000, "relative": 1000, "inverse": 1000, "disparity": 256}
+DEFAULT_COLORMAP = "inferno"
 VIDEO_PREVIEW, VIDEO_FRAMES = "preview.mp4", "frames"
-PICTURE_OUTPUT = re.compile(rf"(.+)\.(?:{'|'.join(UNITS)}|preview|normals|confidence)\.(?:png|mp4)", re.DOTALL)
+
+
+def possible_endings(formats: Iterable[str]) -> set[str]:
+    return {ENDINGS[name].format(kind=kind) for name in formats for kind in Kind}
+
+
+OUTPUT_NAME = re.compile(
+    rf"(.+?)\.({'|'.join(map(re.escape, [*possible_endings(ENDINGS), VIDEO_PREVIEW]))})", re.DOTALL
+)
+
+
+@dataclass(frozen=True)
+class Style:
+    colormap: str = DEFAULT_COLORMAP
+    png_scale: float | None = None
+    max_depth: float | None = None
+    """Metres, beyond which everything is written as infinitely far."""
+
+    def __post_init__(self) -> None:
+        for name, value in (("PNG scale", self.png_scale), ("largest depth", self.max_depth)):
+            if value is not None and not 0 < value < math.inf:
+                raise UsageError(f"The {name} must be a positive number, not {value}.")
 
 
 def parse_formats(given: str | Iterable[str]) -> tuple[str, ...]:
@@ -34,24 +59,6 @@ def parse_formats(given: str | Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
-def beside(stem: Path, ending: str) -> Path:
-    return stem.with_name(f"{stem.name}.{ending}")
-
-
-def possible_endings(formats: Iterable[str]) -> set[str]:
-    return {"json", *(ENDINGS[name].format(kind=kind) for name in formats for kind in UNITS)}
-
-
-def read_record(stem: Path) -> dict[str, Any] | None:
-    """The JSON that `predict` left beside its outputs; None if there is none or it is someone else's."""
-    try:
-        record = json.loads(beside(stem, "json").read_bytes())
-    except (OSError, ValueError):
-        return None
-    return record if isinstance(record, dict) and record.get("tool") == "depthcli" else None
-
-
 def is_own_output(path: Path) -> bool:
-    match = PICTURE_OUTPUT.fullmatch(path.name)
-    record = read_record(path.with_name(match[1])) if match else None
-    return record is not None and path.name in record.get("files", ())
+    match = OUTPUT_NAME.fullmatch(path.name)
+    return bool(match and record_of(path.with_name(match[1]), path.name))

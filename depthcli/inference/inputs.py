@@ -1,17 +1,25 @@
 """Finds what to predict, and gives each input a name for its outputs that harms no other file."""
 
 import itertools
+import logging
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from depthcli.errors import DepthcliError, UsageError
-from depthcli.inference.formats import VIDEO_FRAMES, VIDEO_PREVIEW, beside, is_own_output, read_record
+from depthcli.inference.formats import VIDEO_FRAMES, VIDEO_PREVIEW, is_own_output
 from depthcli.io.files import walk
 from depthcli.io.images import IMAGE_SUFFIXES
+from depthcli.io.sidecar import beside, read_sidecar, records_in
 from depthcli.io.video import VIDEO_SUFFIXES
+
+UNREMARKABLE = frozenset(
+    {".json", ".txt", ".md", ".csv", ".toml", ".yaml", ".yml", ".xml", ".xmp", ".aae", ".ini", ".db"}
+)
+"""What nobody would expect to be predicted."""
 
 
 @dataclass(frozen=True)
@@ -27,15 +35,45 @@ class Job:
 
     @property
     def source_label(self) -> str:
-        """Relative to the outputs, so that it survives a move of both and names no home folder."""
-        return Path(os.path.relpath(self.source.resolve(), self.stem.parent.resolve())).as_posix()
+        return self.source_labels["source"]
+
+    @cached_property
+    def source_labels(self) -> dict[str, str]:
+        """Relative to the outputs, so that they survive a move of both and name no home folder."""
+        paths, home = {"source": self.source, "right": self.right}, self.stem.parent.resolve()
+        return {key: Path(os.path.relpath(path.resolve(), home)).as_posix() for key, path in paths.items() if path}
+
+    def stems(self) -> Iterator[Path]:
+        """Its own, and those to fall back on."""
+        yield self.stem
+        yield (named := self.stem.with_name(self.source.name))
+        for number in itertools.count(2):
+            yield named.with_name(f"{named.name}-{number}")
+
+    def may_write(self, stem: Path, endings: Iterable[str]) -> bool:
+        """Whether each file would be new, or this input's own from an earlier run."""
+        records = records_in(read_sidecar(stem))
+        mine = records and records[0].get("source") == self.source_label
+        own = {beside(stem, "json").name, *(name for record in records for name in record["files"])} if mine else set()
+        paths = (beside(stem, ending) for ending in ("json", *endings))
+        return all(path.name in own or not os.path.lexists(path) for path in paths)
 
 
 def _media_in(folder: Path) -> list[Path]:
-    found = (parent / name for parent, _, names in walk(folder) for name in names)
-    media = [p for p in found if p.suffix.lower() in IMAGE_SUFFIXES | VIDEO_SUFFIXES and not is_own_output(p)]
+    media, others = [], Counter[str]()
+    for path in (parent / name for parent, _, names in walk(folder) for name in names):
+        suffix = path.suffix.lower()
+        if suffix in UNREMARKABLE or is_own_output(path):
+            continue
+        if suffix in IMAGE_SUFFIXES | VIDEO_SUFFIXES:
+            media.append(path)
+        else:
+            others[suffix or "no suffix"] += 1
+    if others:
+        kinds = ", ".join(f"{count} {suffix}" for suffix, count in others.most_common(8))
+        logging.getLogger("depthcli").warning("%s: passed over what is not a known image or video: %s.", folder, kinds)
     if not media:
-        raise DepthcliError(f"{folder}: there are no pictures or videos in it")
+        raise DepthcliError(f"{folder}: there are no images or videos in it")
     return media
 
 
@@ -57,7 +95,7 @@ def _find(inputs: Sequence[Path]) -> dict[Path, Path]:
 
 def _right_views(lefts: dict[Path, Path], inputs: Sequence[Path], right: Path) -> dict[Path, Path]:
     if len(inputs) != 1 or inputs[0].is_dir() != right.is_dir():
-        raise UsageError("--right goes with one left picture, or is a folder that goes with one folder.")
+        raise UsageError("--right goes with one left image, or is a folder that goes with one folder.")
     if not right.is_dir():
         return dict.fromkeys(lefts, right)
     by_stem = {path.relative_to(right).with_suffix(""): path for path in _media_in(right)}
@@ -68,23 +106,6 @@ def _right_views(lefts: dict[Path, Path], inputs: Sequence[Path], right: Path) -
     }
 
 
-def _stems(below: Path, shares_stem: bool) -> Iterator[Path]:
-    if not shares_stem:
-        yield below.with_suffix("")
-    yield below
-    for number in itertools.count(2):
-        yield below.with_name(f"{below.name}-{number}")
-
-
-def _is_free(job: Job, endings: set[str]) -> bool:
-    """Whether every file that the job might write is new, or its own from an earlier run."""
-    record = read_record(job.stem)
-    own = [*record["files"], f"{job.stem.name}.json"] if record and record.get("source") == job.source_label else []
-    endings = {"json", VIDEO_PREVIEW, VIDEO_FRAMES} if job.is_video else endings
-    paths = (beside(job.stem, ending) for ending in endings)
-    return all(path.name in own or not os.path.lexists(path) for path in paths)
-
-
 def plan_jobs(inputs: Sequence[Path], right: Path | None, out: Path, endings: set[str]) -> list[Job]:
     files = _find(inputs)
     rights = _right_views(files, inputs, right) if right else {}
@@ -93,10 +114,10 @@ def plan_jobs(inputs: Sequence[Path], right: Path | None, out: Path, endings: se
     taken: set[str] = set()
     jobs = []
     for source, below in files.items():
-        for stem in _stems(below, stem_counts[str(below.with_suffix("")).casefold()] > 1):
-            job = Job(source, out / stem, rights.get(source))
-            if str(stem).casefold() not in taken and _is_free(job, endings):
-                taken.add(str(stem).casefold())
-                jobs.append(job)
-                break
+        shares_stem = stem_counts[str(below.with_suffix("")).casefold()] > 1
+        job = Job(source, out / (below if shares_stem else below.with_suffix("")), rights.get(source))
+        wanted = (VIDEO_PREVIEW, VIDEO_FRAMES) if job.is_video else endings
+        stem = next(s for s in job.stems() if str(s).casefold() not in taken and job.may_write(s, wanted))
+        taken.add(str(stem).casefold())
+        jobs.append(replace(job, stem=stem))
     return jobs

@@ -26,15 +26,15 @@ LARGEST_ROLL, STANDARD_ERRORS, NOTICEABLE_ROWS = 0.6, 4, 2
 STILL, MOVED = 0.2, 1.5
 """Disparities: what compression leaves of none at all, and what it never makes of it."""
 BLANK_DEVIATION = 3
-RECTIFY = "Rectify both pictures with the rig's calibration, as OpenCV's stereoRectify does."
-SAME = "The two pictures show the same view, so they hold no depth. Give the second camera's picture as the right one."
+RECTIFY = "Rectify both images with the rig's calibration, as OpenCV's stereoRectify does."
+SAME = "The two images show the same view, so they hold no depth. Give the second camera's image as the right one."
 
 
 def check_pair(left: Array, right: Array) -> float:
     """Returns a disparity that several clear matches reach, as a share of the width; zero if there are too few."""
     if left.shape != right.shape:
         sizes = ["{}×{}".format(*size_of(image)) for image in (left, right)]
-        raise DepthcliError(f"The left picture is {sizes[0]} and the right is {sizes[1]}; they must be equal.")
+        raise DepthcliError(f"The left image is {sizes[0]} and the right is {sizes[1]}; they must be equal.")
     width, height = size_of(left)
     shrink = math.ceil(math.sqrt(width * height / MOST_PIXELS))
     if min(width, height) // shrink < SHORTEST_SEARCHED:
@@ -64,7 +64,7 @@ def _diagnose(left: Array, right: Array, near: RowFit, shrink: int) -> RowFit | 
     far, mirrored = (fit_rows(match_keypoints(left, view), KEYPOINT_ROWS) for view in (right, np.fliplr(right)))
     if len(mirrored) >= max(FEWEST_TO_BE_SURE, 1.5 * len(near), 1.5 * len(far)):
         how = "mirrored" if abs(mirrored.roll) < 90 else "flipped upside down"
-        raise DepthcliError(f"One picture is {how} against the other. Flip it back.")
+        raise DepthcliError(f"One image is {how} against the other. Flip it back.")
     fit = max(near, far, key=len)
     if len(fit) < FEWEST_TO_ACCEPT:
         return None
@@ -103,7 +103,7 @@ def _swap(fit: RowFit) -> str | None:
     """Distant things do not move, so they have no say."""
     backward, forward = (int(np.count_nonzero(sign * fit.disparities > MOVED / 2)) for sign in (-1, 1))
     if backward >= max(WITNESSES, 3 * forward) and np.median(fit.disparities) < STILL:
-        return "The pair looks swapped: things lie further right in the right picture. Exchange the two."
+        return "The pair looks swapped: things lie further right in the right image. Exchange the two."
     return None
 
 
@@ -113,10 +113,10 @@ def _misalignment(fit: RowFit, shrink: int) -> str | None:
     usual, large = abs(np.median(offsets)), np.percentile(np.abs(offsets), 80)
     is_offset, apart = usual > large / 2, f"its rows are about {usual:.0f} pixels apart vertically"
     if is_rolled and roll > 170:
-        return "One picture is upside down against the other. Turn it by 180 degrees."
+        return "One image is upside down against the other. Turn it by 180 degrees."
     if is_rolled:
         turn = "anticlockwise" if fit.roll > 0 else "clockwise"
-        cause = f"the right picture is rolled {roll:.1f} degrees {turn} against the left"
+        cause = f"the right image is rolled {roll:.1f} degrees {turn} against the left"
         if is_offset and usual > LARGEST_OFFSET:
             cause += f", and {apart}"
     elif large <= LARGEST_OFFSET:
@@ -124,7 +124,7 @@ def _misalignment(fit: RowFit, shrink: int) -> str | None:
     elif is_offset:
         cause = apart
     elif abs(fit.zoom - 1) > math.radians(roll):
-        cause = f"things are {fit.zoom:.3f} times as large in the right picture, so rows are {large:.0f} pixels apart"
+        cause = f"things are {fit.zoom:.3f} times as large in the right image, so rows are {large:.0f} pixels apart"
     else:
         cause = f"a roll of {roll:.2f} degrees puts its rows {large:.0f} pixels apart at the sides"
     return f"The pair is not rectified: {cause}. {RECTIFY}"
@@ -134,13 +134,13 @@ def _refuse_unmatched(left: Array, right: Array) -> None:
     blank = [side for side, grey in (("left", left), ("right", right)) if grey.std() < BLANK_DEVIATION]
     is_judged = min(left.shape) >= SHORTEST_JUDGED
     if len(blank) == 1:
-        raise DepthcliError(f"The {blank[0]} picture is blank, so nothing can be matched. Check its camera and file.")
+        raise DepthcliError(f"The {blank[0]} image is blank, so nothing can be matched. Check its camera and file.")
     if blank and is_judged:
-        raise DepthcliError("Both pictures are blank, so nothing can be matched. Check the cameras and the files.")
+        raise DepthcliError("Both images are blank, so nothing can be matched. Check the cameras and the files.")
     if not blank and np.array_equal(left, right):
         raise DepthcliError(SAME)
     if is_judged:
         raise DepthcliError(
-            "The two pictures have too little in common: they show different scenes, or one with no texture. "
+            "The two images have too little in common: they show different scenes, or one with no texture. "
             "Check that they are the left and right views of one moment."
         )

@@ -1,32 +1,38 @@
-"""What a model says about one picture."""
+"""What a model says about one image."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from depthcli.geometry.arrays import Array
 from depthcli.geometry.camera import Camera, depth_from_disparity
-from depthcli.plugin.specs import UNITS
+from depthcli.kinds import Kind
 
 
 @dataclass(frozen=True)
 class Prediction:
     values: Array
-    """(H, W) float32, at the size of the upright picture."""
-    kind: str
-    """depth, relative, inverse or disparity."""
+    """(H, W) float32, at the size of the upright image. Depth is infinite in the sky."""
+    kind: Kind
     image: Array
     camera: Camera
     camera_source: str
-    """intrinsics, fov, exif or assumed."""
+    """intrinsics, fov, exif, model or assumed."""
     model: str
     familiarity: float | None = None
-    """How like the training pictures this one is, from -1 to 1."""
-    confidence: Array | None = None
+    """The nearest-neighbour out-of-distribution score: how like the training images this one is, from -1 to 1."""
+    out_of_distribution: bool = False
+    """Too unlike them for metres, so that a metric model's depth is only relative."""
+    fields: Mapping[str, Array] = field(default_factory=dict)
+    """Whatever else the model writes, at the same size."""
     baseline: float | None = None
     doffs: float = 0
+    max_depth: float | None = None
+    """Where depth was cut off, in metres."""
 
     @property
     def unit(self) -> str:
-        return UNITS[self.kind]
+        return self.kind.unit
 
     @property
     def intrinsics(self) -> Array:
@@ -34,13 +40,30 @@ class Prediction:
         return self.camera.matrix
 
     @property
-    def depth(self) -> Array | None:
-        """Metres, where they are known: from a metric model, or from disparity with a baseline."""
-        if self.kind == "disparity" and self.baseline:
-            return depth_from_disparity(self.values, self.camera.fx, self.baseline, self.doffs)
-        return self.values if self.kind == "depth" else None
+    def confidence(self) -> Array | None:
+        return self.fields.get("confidence")
 
     @property
-    def shape(self) -> Array | None:
-        """Depth, at least up to scale: enough for normals and point clouds."""
-        return self.values if self.kind == "relative" else self.depth
+    def sky(self) -> Array | None:
+        """Booleans, from models that find the sky."""
+        return self.fields.get("sky")
+
+    @property
+    def maps(self) -> dict[Kind, Array]:
+        """`values`, and the depth that a baseline gives."""
+        if not self.baseline:
+            return {self.kind: self.values}
+        depth = depth_from_disparity(self.values, self.camera.fx, self.baseline, self.doffs)
+        if self.max_depth:
+            depth[depth > self.max_depth] = math.inf
+        return {self.kind: self.values, Kind.DEPTH: depth}
+
+    @property
+    def depth(self) -> Array | None:
+        """Metres, where they are known: from a metric model, or from disparity with a baseline."""
+        return self.maps.get(Kind.DEPTH)
+
+    @property
+    def depth_up_to_scale(self) -> Array | None:
+        """Enough for normals and point clouds."""
+        return self.values if self.kind == Kind.RELATIVE else self.depth

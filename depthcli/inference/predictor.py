@@ -1,35 +1,35 @@
-"""Runs a model on a picture or a stereo pair."""
+"""The stages of a prediction: read, check, run the network, enlarge."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
-from depthcli.errors import DepthcliError, UsageError
-from depthcli.geometry.arrays import Array, size_of
+from depthcli.errors import DepthcliError, RefusedPair, UsageError
+from depthcli.fields.keys import RIGHT, split_key
+from depthcli.geometry.arrays import Array, Size, size_of
 from depthcli.geometry.camera import USUAL_FOV, Camera
-from depthcli.geometry.resize import resize_image
 from depthcli.inference.edges import enlarge_along_edges
-from depthcli.inference.onnx_models import load_onnx
-from depthcli.inference.pairs import check_pair
+from depthcli.inference.familiarity import familiarity
 from depthcli.inference.prediction import Prediction
-from depthcli.io.calibration import Calibration, as_calibration
-from depthcli.io.images import Picture, as_picture
-from depthcli.ops.devices import Compute, pick_compute
-from depthcli.plugin.models import Model, load_model
-from depthcli.plugin.network import Output, Views, resize_maps
-from depthcli.plugin.registry import registry
-from depthcli.progress import core_count, in_threads
+from depthcli.inference.rescaling import with_layout_of
+from depthcli.inference.runtime import Runtime, as_batch
+from depthcli.io.calibration import Calibration, as_calibration, check_baseline
+from depthcli.io.images import Photo, as_photo
+from depthcli.io.model_file import StoredModel
+from depthcli.kinds import Kind
+from depthcli.plugin.fields import field_type
+from depthcli.plugin.losses import NEAREST_DEPTH
+from depthcli.plugin.tensors import Output, Views, resize_maps
+from depthcli.threads import core_count, in_threads
 
 T = TypeVar("T")
 R = TypeVar("R")
-NEIGHBOURS = 3
-NEAREST_DEPTH = 1e-3
-MOST_WORKERS, MOST_STEREO_WORKERS = 4, 2
+MOST_VIEWS_AT_ONCE = 4
 """Matching a large pair takes gigabytes."""
 LONGEST_INPUT = 4096
 
@@ -37,13 +37,9 @@ LONGEST_INPUT = 4096
 class Predictor:
     """A loaded model. `depthcli.load` makes one."""
 
-    def __init__(self, model: Model, compute: Compute) -> None:
-        self.model, self.compute = model, compute
-        self.name, self.kind = model.name, model.card.kind
-
-    @property
-    def stereo(self) -> bool:
-        return self.kind == "disparity"
+    def __init__(self, name: str, stored: StoredModel, runtime: Runtime) -> None:
+        self.name, self.stored, self.runtime = name, stored, runtime
+        self.card, self.kind = stored.card, stored.card.kind
 
     def predict(
         self,
@@ -54,125 +50,153 @@ class Predictor:
         fov: float | None = None,
         baseline: float | None = None,
         size: int | None = None,
+        **fields: Any,
     ) -> Prediction:
-        """Depth for a picture, or disparity for a rectified pair.
+        """Depth for an image, or disparity for a rectified pair.
 
         Args:
             image, right: A path, a PIL image, or an (H, W) or (H, W, C) array.
-            intrinsics: (fx, fy, cx, cy) in pixels of the upright picture, a matrix, or a file.
+            intrinsics: (fx, fy, cx, cy) in pixels of the upright image, a matrix, or a file.
             fov: The horizontal field of view in degrees, in place of `intrinsics`.
             baseline: Metres between the cameras of a pair.
             size: The longer side of the network's input.
+            fields: Any others that the model reads, as arrays or paths.
         """
-        self.check_request(right is not None, intrinsics, fov, baseline, size)
-        picture = as_picture(image)
-        full_size = size_of(picture.pixels)
+        given = {key: value for key, value in {"image": image, RIGHT: right, **fields}.items() if value is not None}
+        self.check_request(given, intrinsics, fov, baseline, size)
+        photo = as_photo(given.pop("image"))
+        inputs = {"image": photo.pixels} | {key: _read_field(key, source) for key, source in given.items()}
         calibration = None if intrinsics is None else as_calibration(intrinsics)
-        camera, camera_source = self._camera(picture, calibration, fov)
+        camera, camera_source = self.choose_camera(photo, calibration, fov)
         if baseline and camera_source == "assumed":
             raise UsageError("Depth from a baseline needs the focal length too: give --intrinsics or --fov.")
-        other = None if right is None else as_picture(right).pixels
-        parallax = 0 if other is None else check_pair(picture.pixels, other)
+        doffs = 0.0
+        if calibration and self.kind == Kind.DISPARITY:
+            baseline = baseline or calibration.baseline
+            doffs = calibration.doffs * camera.width / calibration.calibrated_size(camera.size)[0]
+        return self.run(inputs, camera, camera_source, find_parallax(inputs), size, baseline, doffs)
 
-        network = self.model.network
-        input_size = network.input_size(full_size, self.model.card.trained_size, size)
-        seen = [resize_image(view, input_size) for view in (picture.pixels, other) if view is not None]
+    def run(
+        self, inputs: Mapping[str, Array], camera: Camera, camera_source: str, parallax: float = 0,
+        size: int | None = None, baseline: float | None = None, doffs: float = 0,
+    ) -> Prediction:  # fmt: skip
+        """The stages after reading and checking."""
+        image = inputs["image"]
+        run_at = partial(self._run_at, inputs, camera, camera_source != "assumed", parallax)
+        usual_size, asked_size = (self.runtime.input_size(camera.size, side) for side in (None, size))
         with torch.inference_mode():
-            output = self._run(seen, camera, parallax)
-            confidence = None if output.confidence is None else resize_maps(output.confidence, full_size)
-            familiarity = self._familiarity(output.descriptor)
-            values = self._enlarge(output.values.cpu(), picture.pixels, seen[0])
-        unfamiliar = self.kind == "depth" and familiarity is not None and familiarity < network.familiar_above
+            output, seen = run_at(asked_size, size is not None)
+            values, judged = output.values, output
+            if size and not self.kind.grows_nearer:
+                judged, _ = run_at(usual_size, False)
+                values = with_layout_of(values, judged.values)
+            values, fields = self._enlarge(values, output, image, seen)
+            score = familiarity(judged.descriptor, self.stored.descriptors)
+        if judged.focal is not None and camera_source == "assumed":
+            judged_width = (asked_size if judged is output else usual_size)[0]
+            camera, camera_source = (
+                Camera.centred(float(judged.focal) * camera.width / judged_width, camera.size),
+                "model",
+            )
+        unfamiliar = self.kind == Kind.DEPTH and score is not None and score < self.card.ood_threshold
+        kind = Kind.RELATIVE if unfamiliar else self.kind
         return Prediction(
-            values.numpy(),
-            "relative" if unfamiliar else self.kind,
-            picture.pixels,
-            camera,
-            camera_source,
-            self.name,
-            familiarity,
-            None if confidence is None else confidence[0].cpu().numpy(),
-            baseline or (calibration.baseline if calibration else None),
-            calibration.doffs * full_size[0] / (calibration.size or full_size)[0] if calibration else 0,
+            values.numpy(), kind, image, camera, camera_source, self.name, score, unfamiliar, fields, baseline, doffs
         )
 
     def check_request(
-        self, has_right: bool, intrinsics: Any, fov: float | None, baseline: float | None, size: int | None
+        self, fields: Iterable[str], intrinsics: Any, fov: float | None, baseline: float | None, size: int | None
     ) -> None:
-        if has_right != self.stereo:
-            wanted = "a stereo pair: give --right" if self.stereo else "one picture: leave out --right"
-            raise UsageError(f"{self.name} takes {wanted}.")
+        for key in sorted({*fields} ^ {*self.card.reads}):
+            named, advice = "--right" if key == RIGHT else key, "give" if key in self.card.reads else "leave out"
+            raise UsageError(f"{self.name} reads {' and '.join(self.card.reads)}: {advice} {named}.")
         if intrinsics is not None and fov is not None:
             raise UsageError("Give the intrinsics or the field of view, not both.")
-        if baseline is not None and not (self.stereo and 0 < baseline < np.inf):
-            raise UsageError("A baseline is a positive number of metres, and goes with a stereo pair.")
+        if baseline is not None:
+            if self.kind != Kind.DISPARITY:
+                raise UsageError("A baseline goes with a stereo pair.")
+            check_baseline(baseline)
         if size is not None and not 1 <= size <= LONGEST_INPUT:
             raise UsageError(f"The size must be 1 to {LONGEST_INPUT} pixels, not {size}.")
 
-    def map(self, job: Callable[[T], R], items: Iterable[T], count: int) -> Iterator[R]:
-        """Runs jobs that use this model side by side, so that decoding and writing overlap the network.
-
-        Each gets a share of torch's threads, which also wastes less than splitting one small picture.
-        """
-        threads = torch.get_num_threads()
-        on_cpu = self.compute.device.type == "cpu"
-        workers = min(count, MOST_STEREO_WORKERS if self.stereo else MOST_WORKERS, threads if on_cpu else core_count())
-        if workers <= 1 or self.compute.device.type == "mps":  # torch's Metal backend is not thread-safe
-            yield from map(job, items)
-            return
-        torch.set_num_threads(max(1, threads // workers))
-        try:
-            yield from in_threads(job, items, workers)
-        finally:
-            torch.set_num_threads(threads)
-
-    def _camera(self, picture: Picture, calibration: Calibration | None, fov: float | None) -> tuple[Camera, str]:
-        size = size_of(picture.pixels)
+    def choose_camera(self, photo: Photo, calibration: Calibration | None, fov: float | None) -> tuple[Camera, str]:
+        size = size_of(photo.pixels)
         if calibration:
             return calibration.camera(size), "intrinsics"
         if fov is not None:
             return Camera.from_fov(fov, size), "fov"
-        return picture.camera(self.model.card.fov or USUAL_FOV), "exif" if picture.focal else "assumed"
+        return photo.camera(self.card.fov or USUAL_FOV), "exif" if photo.focal else "assumed"
 
-    def _run(self, pictures: list[Array], camera: Camera, parallax: float) -> Output:
-        device, size = self.compute.device, size_of(pictures[0])
-        image, *right = (torch.tensor(pixels, device=device)[None].permute(0, 3, 1, 2) / 255 for pixels in pictures)
+    def map(self, job: Callable[[T], R], items: Iterable[T], count: int) -> Iterator[R]:
+        """Runs jobs that use this model side by side, so that decoding and writing overlap the network.
+
+        Each gets a share of torch's threads, which also wastes less than splitting one small image.
+        """
+        threads, device = torch.get_num_threads(), self.runtime.device.type
+        views = 1 + max(split_key(key)[1] for key in self.card.reads)
+        workers = min(count, MOST_VIEWS_AT_ONCE // views, threads if device == "cpu" else core_count())
+        if workers <= 1 or device == "mps":  # torch's Metal backend is not thread-safe
+            yield from map(job, items)
+            return
+        try:
+            yield from in_threads(job, items, workers, partial(torch.set_num_threads, max(1, threads // workers)))
+        finally:
+            torch.set_num_threads(threads)  # the count is each thread's own, but new threads take the last one set
+
+    def _run_at(
+        self, inputs: Mapping[str, Array], camera: Camera, calibrated: bool, parallax: float, size: Size, sized: bool
+    ) -> tuple[Output, Array]:
+        """The network's output, and the image as it saw it."""
+        device = self.runtime.device
+        seen = {key: field_type(key).resize(values, size) for key, values in inputs.items()}
+        batch: dict[str, Any] = {key: as_batch(values, device) for key, values in seen.items()}
         intrinsics = torch.tensor(camera.resized(size).matrix, device=device)[None]
-        views = Views(image, intrinsics, right[0] if right else None, scale=size[0] / camera.width, parallax=parallax)
-        with self.compute.autocast():
-            return self.model.network.run(views)
-
-    def _enlarge(self, values: Tensor, picture: Array, seen: Array) -> Tensor:
-        if not values.isfinite().all():
+        views = Views(
+            intrinsics=intrinsics,
+            scale=size[0] / camera.width,
+            parallax=parallax,
+            calibrated=calibrated,
+            sized=sized,
+            **batch,
+        )
+        output = self.runtime.run(views)
+        if not output.values.isfinite().all():
             raise DepthcliError(f"{self.name} predicted values that are not finite; its weights may be damaged.")
-        if self.kind == "disparity":
-            values = values * (picture.shape[1] / seen.shape[1])
-        if self.kind != "inverse":
-            values = values.clamp(min=NEAREST_DEPTH)  # zero would read as unknown
-        if self.model.network.snap_edges:
-            return enlarge_along_edges(values[0], picture, seen)
-        return resize_maps(values, size_of(picture))[0]
+        output.fields["values"] = finish_values(output.values, self.kind, camera.width / size[0])
+        return output, seen["image"]
 
-    def _familiarity(self, descriptor: Tensor | None) -> float | None:
-        familiar = self.model.familiar
-        if descriptor is None or familiar is None or not len(familiar):
-            return None
-        cosines = familiar @ normalize(descriptor[0].float().cpu(), dim=0)
-        return float(cosines.topk(min(NEIGHBOURS, len(cosines))).values.mean())
+    def _enlarge(self, values: Tensor, output: Output, image: Array, seen: Array) -> tuple[Tensor, dict[str, Array]]:
+        size = size_of(image)
+        values = enlarge_along_edges(values[0], image, seen) if self.card.snap_edges else resize_maps(values, size)[0]
+        fields = {key: resize_maps(maps, size)[0] for key, maps in output.fields.items() if key != "values"}
+        if "sky" in fields:
+            fields["sky"] = fields["sky"] > 0.5
+            values = values.masked_fill_(fields["sky"], 0 if self.kind.grows_nearer else torch.inf)
+        return values, {
+            key: (maps.permute(1, 2, 0) if maps.ndim == 3 else maps).numpy() for key, maps in fields.items()
+        }
 
 
-def load(
-    model: str | Path | None = None, *, device: str | None = None, precision: str | None = None, **options: Any
-) -> Predictor:
-    """Loads a registered model, a run folder, a model or ONNX file, or "hf:" and a hub model.
+def finish_values(values: Tensor, kind: Kind, widening: float | Tensor) -> Tensor:
+    """From the network's own map to one in the user's pixels, in which no value reads as invalid."""
+    values = values * widening if kind == Kind.DISPARITY else values
+    return values if kind == Kind.INVERSE else values.clamp(min=NEAREST_DEPTH)
 
-    Args:
-        device: cpu, cuda, cuda:N or mps; by default the best one present.
-        precision: float32 or bfloat16; by default bfloat16 where it is both faster and safe.
-        options: Override the model's own, such as `encoder` for the folder that holds it.
-    """
-    name = model or registry().default_model(stereo=False)
-    loaded = load_onnx(Path(name)) if str(name).lower().endswith(".onnx") else load_model(name, options)
-    compute = pick_compute(device, precision, loaded.network.bfloat16_safe)
-    loaded.network.place(compute.device, compute.dtype).eval()
-    return Predictor(loaded, compute)
+
+def find_parallax(inputs: Mapping[str, Array]) -> float:
+    """Refuses a pair that no matcher could get right."""
+    if RIGHT not in inputs:
+        return 0
+    from depthcli.inference.pairs import check_pair  # OpenCV is slow to import
+
+    try:
+        return check_pair(inputs["image"], inputs[RIGHT])
+    except DepthcliError as error:
+        raise RefusedPair(error) from None
+
+
+def _read_field(key: str, source: Any) -> Array:
+    field = field_type(key)
+    if isinstance(source, str | Path):
+        return field.read(Path(source), 1)
+    return field.convert(source if field.name == "image" else np.asarray(source))

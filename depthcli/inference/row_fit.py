@@ -52,7 +52,7 @@ class RowFit:
     def concordance(self) -> float:
         """The share of pairs of matches that keep their order along the row. A mirror reverses it."""
         left, right = (columns[:, None] - columns for columns in self.matches[..., 0].T)
-        return np.count_nonzero(left * right > 0) / max(1, np.count_nonzero(left * right))
+        return int(np.count_nonzero(left * right > 0)) / max(1, int(np.count_nonzero(left * right)))
 
     @property
     def zoom(self) -> float:

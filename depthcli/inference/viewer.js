@@ -7,9 +7,9 @@ const packed = atob(document.getElementById("values").textContent);
 const values = new Float32Array(Uint8Array.from(packed, (c) => c.charCodeAt(0)).buffer);
 const unit = { depth: "m", disparity: "px" }[scene.kind] ?? `(${scene.kind}, no unit)`;
 
-const valueAt = ([u, v]) => values[v * width + u];
+const valueAt = ([u, v]) => (scene.hasShape ? Math.abs(values[v * width + u]) : values[v * width + u]);
 const pointAt = ([u, v]) => [(u - cx) / fx, (v - cy) / fy, 1].map((ray) => ray * valueAt([u, v]));
-const isKnown = (pixel) => valueAt(pixel) > 0 || scene.kind === "inverse";
+const isValid = (pixel) => (valueAt(pixel) > 0 && valueAt(pixel) < Infinity) || scene.kind === "inverse";
 const clamp = (value, low, high) => Math.min(high, Math.max(low, value));
 
 function pixelUnder(event) {
@@ -33,13 +33,14 @@ function setUpMeasuring() {
   for (const view of document.querySelectorAll(".view")) {
     view.addEventListener("pointermove", (event) => {
       const pixel = pixelUnder(event);
-      const value = isKnown(pixel) ? `${valueAt(pixel).toFixed(3)} ${unit}` : "unknown";
+      const missing = valueAt(pixel) === Infinity ? "infinitely far" : "unknown";
+      const value = isValid(pixel) ? `${valueAt(pixel).toFixed(3)} ${unit}` : missing;
       byId("value").value = `(${pixel.map((at) => at * scene.step).join(", ")}): ${value}`;
       drawMarks(ends, pixel);
     });
     view.addEventListener("click", (event) => {
       const pixel = pixelUnder(event);
-      if (!scene.hasShape || !isKnown(pixel)) return;
+      if (!scene.hasShape || !isValid(pixel)) return;
       ends = ends.length === 1 ? [ends[0], pixel] : [pixel];
       const [from, to] = ends.map(pointAt);
       const length = to && Math.hypot(...from.map((at, axis) => at - to[axis]));
@@ -63,8 +64,8 @@ function setUpCloud() {
   const pixels = new Uint32Array(frame.data.buffer);
   const nearest = new Float32Array(pixels.length);
   const colours = pictureColours();
-  const known = values.filter((value, index) => value > 0 && index % 7 === 0).sort();
-  const pivot = known[known.length >> 1] ?? 1;
+  const valid = values.filter((value, index) => value > 0 && index % 7 === 0).sort();
+  const pivot = valid[valid.length >> 1] ?? 1;
   const fit = 0.8 * Math.min(canvas.width / width, canvas.height / height);
   const start = { yaw: 0.35, pitch: 0.2, zoom: 1 };
   let view = { ...start };

@@ -8,19 +8,25 @@ from importlib.resources import files
 from pathlib import Path
 from string import Template
 
+import numpy as np
+
+from depthcli.geometry.edges import solid_depth
 from depthcli.inference.prediction import Prediction
 from depthcli.io.colours import colour_map
 from depthcli.io.images import data_url
+from depthcli.kinds import Kind
 
 MOST_PIXELS = 1_000_000
 
 
-def write_viewer(path: Path, prediction: Prediction, title: str) -> None:
+def write_viewer(path: Path, prediction: Prediction, title: str, colormap: str) -> None:
     step = math.ceil(math.sqrt(prediction.values.size / MOST_PIXELS))
-    shape = prediction.shape
-    kind = prediction.kind if shape is None or prediction.kind == "relative" else "depth"
+    shape = prediction.depth_up_to_scale
+    kind = prediction.kind if shape is None or prediction.kind == Kind.RELATIVE else Kind.DEPTH
     values = (prediction.values if shape is None else shape)[::step, ::step]
     camera = prediction.camera.subsampled(step)
+    # A pixel that is afloat at an edge can be read, but its minus sign keeps it out of the cloud.
+    signed = values if shape is None else np.where(solid_depth(values, camera) > 0, values, -values)
     scene = {
         "kind": kind,
         "step": step,
@@ -35,9 +41,9 @@ def write_viewer(path: Path, prediction: Prediction, title: str) -> None:
             f"{prediction.model} · {prediction.kind}, in {prediction.unit} · camera: {prediction.camera_source}"
         ),
         picture=data_url(prediction.image[::step, ::step]),
-        preview=data_url(colour_map(values, kind)),
+        preview=data_url(colour_map(values, kind, name=colormap)),
         scene=json.dumps(scene),
-        values=base64.b64encode(values.astype("<f4").tobytes()).decode(),
+        values=base64.b64encode(signed.astype("<f4").tobytes()).decode(),
         script=(assets / "viewer.js").read_text("utf-8"),
     )
     path.write_text(page, encoding="utf-8", errors="replace")

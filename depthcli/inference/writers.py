@@ -1,10 +1,10 @@
-"""Writes a prediction's files."""
+"""Turns a prediction into its files' contents, and the record that describes them."""
 
-import json
-from collections.abc import Callable, Iterable
+import zlib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,112 +12,116 @@ import torch
 from depthcli.errors import DepthcliError
 from depthcli.geometry.arrays import Array
 from depthcli.geometry.camera import Camera
-from depthcli.inference.formats import ENDINGS, PNG_SCALES, beside, read_record
+from depthcli.inference.formats import ENDINGS, Style
 from depthcli.inference.prediction import Prediction
 from depthcli.inference.viewer import write_viewer
-from depthcli.io.colours import Range, colour_map, colour_normals
-from depthcli.io.maps import png_scale, write_pfm, write_png16
+from depthcli.io.colours import Range, colour_map, colour_normals, grey_levels
+from depthcli.io.maps import png_scale, write_exr, write_npy, write_pfm, write_png16
 from depthcli.io.png import write_png
 from depthcli.io.shapes import write_glb, write_ply
+from depthcli.io.sidecar import Record
+from depthcli.kinds import Kind
 from depthcli.ops.functional import normals_from_depth
-from depthcli.progress import in_threads
 
-LARGE_MAP = 2**21
-"""Pixels, from which a prediction's files are worth writing side by side."""
+Writer = Callable[[Path], None]
+NEED_SHAPE, NEED_FIELD = ("normals", "ply", "glb"), ("sky", "confidence")
 
 
-def normal_picture(depth: Array, camera: Camera) -> Array:
+@dataclass(frozen=True)
+class Ranges:
+    """What must be the same for every frame of a clip."""
+
+    colours: Range
+    greys: Range
+    png_scales: Mapping[Kind, float]
+
+
+def normal_image(depth: Array, camera: Camera) -> Array:
     normals = normals_from_depth(torch.tensor(depth)[None], torch.from_numpy(camera.matrix))[0].numpy()
     # The last row and column have no neighbours to take a normal from; repeating them hides the seam.
     normals[:, -1], normals[:, :, -1] = (normals[:, -min(2, camera.height)], normals[:, :, -min(2, camera.width)])
     return colour_normals(np.moveaxis(normals, 0, -1))
 
 
-def describe(prediction: Prediction, source: str) -> dict[str, Any]:
-    record: dict[str, Any] = {
-        "tool": "depthcli",
-        "source": source,
+def cut_off(prediction: Prediction, max_depth: float | None) -> Prediction:
+    """With all that is known to be farther made infinitely far."""
+    if max_depth is None or (depth := prediction.depth) is None:
+        return prediction
+    if prediction.kind == Kind.DEPTH:
+        return replace(prediction, values=np.where(depth > max_depth, np.float32(np.inf), depth), max_depth=max_depth)
+    return replace(prediction, max_depth=max_depth)
+
+
+def describe(prediction: Prediction) -> Record:
+    record: Record = {
         "model": prediction.model,
         "kind": prediction.kind,
         "unit": prediction.unit,
-        "png_scale": None,
         "size": prediction.camera.size,
         "intrinsics": prediction.camera.values,
         "intrinsics_source": prediction.camera_source,
     }
     if prediction.familiarity is not None:
         record["familiarity"] = round(prediction.familiarity, 3)
-    if prediction.kind == "disparity" and prediction.baseline:
+    if prediction.baseline:
         record |= {"baseline": prediction.baseline, "doffs": prediction.doffs}
+    if prediction.max_depth:
+        record["max_depth"] = prediction.max_depth
     return record
 
 
-def write_record(stem: Path, record: dict[str, Any]) -> None:
-    stem.parent.mkdir(parents=True, exist_ok=True)
-    beside(stem, "json").write_text(json.dumps(record, indent=2) + "\n", encoding="ascii")
+def scale_keys(kind: Kind, scales: Mapping[Kind, float]) -> Record:
+    return {"png_scale" if name == kind else f"{name}_png_scale": scale for name, scale in scales.items()}
 
 
-def _pictures(prediction: Prediction, title: str, span: Range | None) -> dict[str, Callable[[Path], None]]:
-    """The writers of the formats, other than maps, that this prediction has enough for."""
-    image, camera, shape, confidence = (prediction.image, prediction.camera, prediction.shape, prediction.confidence)
-    writers: dict[str, Callable[[Path], None]] = {
-        "preview": lambda path: write_png(path, colour_map(prediction.values, prediction.kind, span)),
-        "html": partial(write_viewer, prediction=prediction, title=title),
-    }
-    if confidence is not None:
-        writers["confidence"] = lambda path: write_png(path, np.rint(confidence * 255).astype(np.uint8))
-    if shape is not None:
-        writers["normals"] = lambda path: write_png(path, normal_picture(shape, camera))
-        writers["ply"] = partial(write_ply, depth=shape, image=image, camera=camera)
-        writers["glb"] = partial(write_glb, depth=shape, image=image, camera=camera)
-    return writers
+def choose_png_scales(style: Style, maps: Mapping[Kind, list[Array]]) -> dict[Kind, float]:
+    """A given scale is for the depth where there is one. A map's near end is never given up."""
+    scales = {kind: png_scale(kind.png_scale, found, whole=kind.grows_nearer) for kind, found in maps.items()}
+    return scales | {list(maps)[-1]: style.png_scale} if style.png_scale else scales
 
 
 def check_formats(prediction: Prediction, formats: Iterable[str]) -> None:
     for name in formats:
-        if "{kind}" not in ENDINGS[name] and name not in _pictures(prediction, "", None):
-            cause = {
-                "inverse": "inverse depth has an unknown shift, so it gives no true shape. Use a metric model",
-                "disparity": "disparity gives a shape only with --baseline and --intrinsics or --fov",
-            }.get(prediction.kind)
-            raise DepthcliError(
-                f"No {name} output: {f'{prediction.model} gives none' if name == 'confidence' else cause}."
-            )
+        if name in NEED_FIELD and name not in prediction.fields:
+            raise DepthcliError(f"No {name} output: {prediction.model} gives none.")
+        if name in NEED_SHAPE and prediction.kind.grows_nearer and not prediction.baseline:
+            cause = "disparity gives a shape only with --baseline and --intrinsics or --fov"
+            if prediction.kind.unknowns:
+                cause = "inverse depth has an unknown shift, so it gives no true shape. Use a metric model"
+            raise DepthcliError(f"No {name} output: {cause}.")
 
 
-def write_prediction(
-    prediction: Prediction, stem: Path, formats: Iterable[str], source: str, span: Range | None = None
-) -> list[Path]:
-    """Writes `stem`.json and the formats. An earlier run's files are renewed too, so that all agree."""
+def plan_files(
+    prediction: Prediction, formats: Iterable[str], style: Style, title: str, ranges: Ranges | None = None
+) -> tuple[Record, dict[str, Writer]]:
+    """The record, and a writer for each file's ending."""
     check_formats(prediction, formats)
-    earlier = read_record(stem) or {}
-    formats = list(dict.fromkeys([*formats, *earlier.get("formats", ())]))
-    record = describe(prediction, source)
-
-    maps = {prediction.kind: prediction.values}
-    if prediction.kind == "disparity" and (depth := prediction.depth) is not None:
-        maps["depth"] = depth
-    writers = {
-        ENDINGS[name]: write for name, write in _pictures(prediction, stem.name, span).items() if name in formats
+    values, kind, image, camera, maps = (
+        prediction.values,
+        prediction.kind,
+        prediction.image,
+        prediction.camera,
+        prediction.maps,
+    )
+    scales = ranges.png_scales if ranges else choose_png_scales(style, {name: [one] for name, one in maps.items()})
+    depth = maps.get(Kind.DEPTH, values)
+    colours, greys = (ranges.colours, ranges.greys) if ranges else (None, None)
+    others: dict[str, Writer] = {
+        "preview": lambda path: write_png(path, colour_map(values, kind, colours, style.colormap)),
+        "gray": lambda path: write_png(path, grey_levels(values, kind, greys)),
+        "sky": lambda path: write_png(path, prediction.fields["sky"] * np.uint8(255)),
+        "confidence": lambda path: write_png(path, np.rint(prediction.fields["confidence"] * 255).astype(np.uint8)),
+        "normals": lambda path: write_png(path, normal_image(depth, camera)),
+        "ply": lambda path: write_ply(path, depth, image, camera),
+        "glb": lambda path: write_glb(path, depth, image, camera),
+        "html": partial(write_viewer, prediction=prediction, title=title, colormap=style.colormap),
     }
-    for kind, values in maps.items():
-        scale = png_scale(float(values.max()), PNG_SCALES[kind])
-        record["png_scale" if kind == prediction.kind else "depth_png_scale"] = scale
-        by_format: dict[str, Callable[..., None]] = {
-            "png16": partial(write_png16, scale=scale),
-            "npy": lambda path, values: np.save(path, values),
-            "pfm": write_pfm,
-        }
-        for name in by_format.keys() & formats:
-            writers[ENDINGS[name].format(kind=kind)] = partial(by_format[name], values=values)
-
-    paths = [beside(stem, ending) for ending in sorted(writers)]
-    names = [path.name for path in paths]
-    for outdated in {Path(name).name for name in earlier.get("files", ())} - set(names):
-        if outdated.startswith(f"{stem.name}."):
-            stem.with_name(outdated).unlink(missing_ok=True)
-    # The record goes first: after a crash it still marks the other files as ours to replace.
-    write_record(stem, record | {"formats": formats, "files": names})
-    each = in_threads if prediction.values.size > LARGE_MAP else map
-    list(each(lambda ending: writers[ending](beside(stem, ending)), writers))
-    return [*paths, beside(stem, "json")]
+    writers = {ENDINGS[name]: write for name, write in others.items() if name in formats}
+    for name, one in maps.items():
+        of_maps: dict[str, Callable[..., None]] = {
+            "png16": partial(write_png16, scale=scales[name]), "npy": write_npy, "pfm": write_pfm, "exr": write_exr,
+        }  # fmt: skip
+        writers |= {ENDINGS[f].format(kind=name): partial(w, values=one) for f, w in of_maps.items() if f in formats}
+    # Tells a rerun that predicted the same from one whose input or weights have changed.
+    digest = f"{zlib.crc32(values[::7, ::7].tobytes()):08x}"
+    return describe(prediction) | scale_keys(kind, scales) | {"digest": digest, "formats": list(formats)}, writers

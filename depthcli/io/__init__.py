@@ -1,1 +1,1 @@
-"""Files: pictures, maps, cameras, video, point clouds and models."""
+"""Files: images, maps, cameras, video, point clouds and models."""

@@ -33,7 +33,7 @@ OFF_CENTRE = 1.4
 
 @dataclass(frozen=True)
 class Calibration:
-    """What is known of a camera before the picture is opened."""
+    """What is known of a camera before the image is opened."""
 
     fx: float
     fy: float
@@ -44,19 +44,18 @@ class Calibration:
     doffs: float = 0
     lone_width: int | None = None
     lone_height: int | None = None
-    """Where only one side is stated, the other follows the picture's shape."""
+    """Where only one side is stated, the other follows the image's shape."""
     distortion: tuple[float, ...] = ()
     """The file's coefficients, unless all are zero. They are not applied."""
     path: Path | None = field(default=None, compare=False)
 
     def camera(self, size: Size) -> Camera:
-        """The camera for a picture of this size, rescaled if the calibration states another."""
+        """The camera for an image of this size, rescaled if the calibration states another."""
         width, height = self.calibrated_size(size)
-        picture = f"this {size[0]}×{size[1]} picture"
+        image = f"this {size[0]}×{size[1]} image"
         if abs(width * size[1] / (height * size[0]) - 1) > 0.02:
             raise DepthcliError(
-                f"The intrinsics are for {width}×{height}, which is not the shape of {picture}. "
-                "Was it cropped or turned?"
+                f"The intrinsics are for {width}×{height}, which is not the shape of {image}. Was it cropped or turned?"
             )
         cx, cy = self.centre or ((width - 1) / 2, (height - 1) / 2)
         camera = Camera(self.fx, self.fy, cx, cy, width, height).checked()
@@ -66,12 +65,12 @@ class Calibration:
         if self.path and not self.size and (resized or turned):
             raise DepthcliError(
                 f"{self.path}: the principal point ({cx:g}, {cy:g}) suggests a size near {2 * cx:.0f}×{2 * cy:.0f}, "
-                f"not {picture}'s. Add the `width` and `height` that the camera was calibrated at."
+                f"not {image}'s. Add the `width` and `height` that the camera was calibrated at."
             )
         return camera.resized(size)
 
     def calibrated_size(self, size: Size) -> Size:
-        """The size whose pixels the intrinsics and `doffs` are in, given the picture's."""
+        """The size whose pixels the intrinsics and `doffs` are in, given the image's."""
         if self.lone_width:
             return self.lone_width, max(1, round(size[1] * self.lone_width / size[0]))
         if self.lone_height:
@@ -81,7 +80,7 @@ class Calibration:
 
 @dataclass(frozen=True)
 class FieldOfView:
-    """A centred camera, by the degrees that it sees across the picture."""
+    """A centred camera, by the degrees that it sees across the image."""
 
     degrees: float
 
@@ -134,7 +133,7 @@ def read_calibration(path: Path) -> Calibration:
     if _corner_distortion(calibration) > NOTICEABLE_DISTORTION:
         logging.getLogger("depthcli").warning(
             "%s: the lens distortion is not corrected, so geometry bends towards the corners. This is the camera of "
-            "the raw pictures; for rectified ones, give the projection matrix's fx,fy,cx,cy instead.",
+            "the raw images; for rectified ones, give the projection matrix's fx,fy,cx,cy instead.",
             path,
         )
     return calibration
@@ -169,7 +168,7 @@ def calibration_from_keys(entries: Mapping[str, Any]) -> Calibration:
 def _refuse_unsupported(keys: Keys) -> None:
     for key in ("distortionmodel", "cameramodel", "type"):
         if NOT_PINHOLE.search(model := str(keys.get(key, ""))):
-            raise ValueError(f"its lens model is {model}, not a pinhole. Undistort the pictures, and give their camera")
+            raise ValueError(f"its lens model is {model}, not a pinhole. Undistort the images, and give their camera")
     for pair in OPENCV_PAIRS:
         if "p3" not in keys and all(key in keys and len(_numbers(keys[key])) in (9, 12) for key in pair):
             raise ValueError(

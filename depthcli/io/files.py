@@ -3,8 +3,8 @@
 import os
 import re
 import tomllib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -38,17 +38,43 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 @contextmanager
+def writing(path: Path, only: Path | None = None) -> Iterator[None]:
+    """Has an error name `path`. A full disk names no file, and other errors would name a draft, such as `only`."""
+    try:
+        yield
+    except OSError as error:
+        if only and error.filename != str(only):
+            raise
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
+
+
+@contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a path to write. It takes `path`'s place only once it is whole and on the disk."""
     draft = path.with_name(f".partial.{path.name}")
-    path.parent.mkdir(parents=True, exist_ok=True)
     try:
-        yield draft
-        with draft.open("rb+") as written:
-            os.fsync(written.fileno())
-        draft.replace(path)
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            yield draft
+            with draft.open("rb+") as written:
+                os.fsync(written.fileno())
+            draft.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
+
+
+def starts_with(path: Path, text: str) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(text)) == text.encode()
+
+
+def check_replaceable(path: Path, what: str, is_one: Callable[[Path], bool]) -> None:
+    """An output may replace an empty file or an earlier one of its kind, and so never an input."""
+    if os.path.lexists(path) and not (path.is_file() and (path.stat().st_size == 0 or is_one(path))):
+        raise DepthcliError(
+            f"{path} is not {what} that depthcli wrote, so it will not be replaced. Choose another name."
+        )
 
 
 def natural_key(name: str) -> list[Any]:

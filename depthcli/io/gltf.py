@@ -14,7 +14,7 @@ VERTEX_DATA, INDEX_DATA = 34962, 34963
 
 
 def write_mesh(path: Path, points: Array, uv: Array, faces: Array, jpeg: bytes) -> None:
-    """(N, 3) points, their (N, 2) places in the picture from its top left, and (M, 3) indices."""
+    """(N, 3) points, their (N, 2) places in the image from its top left, and (M, 3) indices."""
     points, uv = (np.ascontiguousarray(values, "<f4") for values in (points, uv))
     faces = np.ascontiguousarray(faces if len(faces) else [(0, 0, 0)], "<u4")  # the format has no empty arrays
     parts: list[bytes | memoryview] = [

@@ -20,11 +20,19 @@ def fetch(source: str, filename: str) -> Path:
 
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")  # its retries would bury the one message below
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub.errors import GatedRepoError, RemoteEntryNotFoundError, RepositoryNotFoundError
 
     if isinstance(cached := try_to_load_from_cache(source, filename), str):
         return Path(cached)
     try:
         return Path(hf_hub_download(source, filename))
+    except RemoteEntryNotFoundError as error:
+        why = " Pickled weights are never loaded." if filename.endswith(".safetensors") else ""
+        raise DepthcliError(f"{source}: the repository has no {filename}.{why}") from error
+    except GatedRepoError as error:
+        raise Unavailable(f"{source} is gated: accept its terms on the hub, then run `hf auth login`.") from error
+    except RepositoryNotFoundError as error:
+        raise Unavailable(f"{source}: there is no such folder, and the hub shows no such repository.") from error
     except Exception as error:
         raise Unavailable(
             f"{source} is not cached and could not be downloaded ({type(error).__name__}). With a network, run "

@@ -1,4 +1,4 @@
-"""Pictures, as upright 8-bit RGB arrays."""
+"""Images, as upright 8-bit RGB arrays."""
 
 import base64
 import warnings
@@ -31,14 +31,14 @@ MAX_PIXELS = 250_000_000
 """Above the largest phone and medium-format sensors, at 200 megapixels."""
 
 register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
-# Pillow's own limit would refuse those sensors' pictures. Only ever raise it: it is process-wide.
+# Pillow's own limit would refuse those sensors' images. Only ever raise it: it is process-wide.
 if Image.MAX_IMAGE_PIXELS:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, module="PIL")
 
 
 @dataclass(frozen=True)
-class Picture:
+class Photo:
     pixels: Array
     focal: float | None = None
     """In pixels, where EXIF gives it."""
@@ -54,7 +54,7 @@ def check_size(name: object, size: Size) -> None:
 
 
 @contextmanager
-def open_image(source: Path | bytes, name: object, what: str = "a picture") -> Iterator[Image.Image]:
+def open_image(source: Path | bytes, name: object, what: str = "an image") -> Iterator[Image.Image]:
     with reading(str(name), what):
         try:
             with Image.open(BytesIO(source) if isinstance(source, bytes) else source) as image:
@@ -66,20 +66,20 @@ def open_image(source: Path | bytes, name: object, what: str = "a picture") -> I
             raise ValueError("it is damaged or in an unknown format") from None
 
 
-def read_picture(source: Path | bytes, name: object = None) -> Picture:
+def read_photo(source: Path | bytes, name: object = None) -> Photo:
     name = name or source
-    with reading(str(name), "a picture"):
+    with reading(str(name), "an image"):
         if tags := float_tiff_tags(source):
             check_size(name, _tiff_size(tags))
-            return _named_picture(name, decode_float_tiff(source, tags), tags)
+            return _named_image(name, decode_float_tiff(source, tags), tags)
     with open_image(source, name) as image:
         ImageOps.exif_transpose(image, in_place=True)
-        return _named_picture(name, _channels(image), image.getexif())
+        return _named_image(name, _channels(image), image.getexif())
 
 
 def read_image(source: Path | bytes, name: object = None) -> Array:
-    """A picture from a file or its bytes, as upright (H, W, 3) uint8. `name` is for messages."""
-    return read_picture(source, name).pixels
+    """An image from a file or its bytes, as upright (H, W, 3) uint8. `name` is for messages."""
+    return read_photo(source, name).pixels
 
 
 def read_pixels(path: Path) -> Array:
@@ -90,25 +90,25 @@ def read_pixels(path: Path) -> Array:
 
 def read_size(path: Path) -> Size:
     """The upright width and height, from the header alone."""
-    with reading(path, "a picture"):
+    with reading(path, "an image"):
         if tags := float_tiff_tags(path):
             return _tiff_size(tags)
     with open_image(path, path) as image:
-        # The base class's method, because PNG's own decodes the whole picture in search of a late tag.
+        # The base class's method, because PNG's own decodes the whole image in search of a late tag.
         turned = _is_turned(Image.Image.getexif(image))
         return image.size[::-1] if turned and image.format != "TIFF" else image.size
 
 
-def as_picture(source: Any) -> Picture:
+def as_photo(source: Any) -> Photo:
     """From a path, a PIL image, or an array (H, W) or (H, W, 1 to 4) of integers or floats."""
-    if isinstance(source, Picture):
+    if isinstance(source, Photo):
         return source
     if isinstance(source, Image.Image):
         upright = ImageOps.exif_transpose(source)
-        return _picture(_channels(upright), upright.getexif())
+        return _image(_channels(upright), upright.getexif())
     if isinstance(source, str | Path):
-        return read_picture(Path(source))
-    return _picture(np.asarray(source), Image.Exif())
+        return read_photo(Path(source))
+    return _image(np.asarray(source), Image.Exif())
 
 
 def _is_turned(tags: Image.Exif) -> bool:
@@ -131,20 +131,20 @@ def _channels(image: Image.Image) -> Array:
     return np.asarray(image if image.mode == mode else image.convert(mode))
 
 
-def _named_picture(name: object, pixels: Array, tags: Image.Exif) -> Picture:
+def _named_image(name: object, pixels: Array, tags: Image.Exif) -> Photo:
     try:
-        return _picture(pixels, tags)
+        return _image(pixels, tags)
     except DepthcliError as error:
         raise DepthcliError(f"{name}: {error}") from None
 
 
-def _picture(pixels: Array, tags: Image.Exif) -> Picture:
+def _image(pixels: Array, tags: Image.Exif) -> Photo:
     if pixels.ndim == 2:
         pixels = pixels[..., None]
     if pixels.ndim != 3 or not 1 <= pixels.shape[2] <= 4 or pixels.size == 0 or pixels.dtype.kind not in "uif":
-        raise DepthcliError(f"A picture must be (H, W) or (H, W, 1 to 4) numbers, not {pixels.shape}.")
+        raise DepthcliError(f"An image must be (H, W) or (H, W, 1 to 4) numbers, not {pixels.shape}.")
     check_size("The array", size_of(pixels))
-    return Picture(to_rgb(pixels), exif_focal(tags, size_of(pixels)))
+    return Photo(to_rgb(pixels), exif_focal(tags, size_of(pixels)))
 
 
 def encode_image(pixels: Array, format: str = "png", **options: Any) -> bytes:
@@ -152,5 +152,5 @@ def encode_image(pixels: Array, format: str = "png", **options: Any) -> bytes:
 
 
 def data_url(pixels: Array) -> str:
-    """A picture to embed in a page."""
+    """An image to embed in a page."""
     return "data:image/jpeg;base64," + base64.b64encode(encode_image(pixels, "jpeg", quality=90)).decode()

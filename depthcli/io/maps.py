@@ -1,36 +1,44 @@
-"""Depth and disparity files: 16-bit PNG, TIFF, PGM, NPY and PFM."""
+"""Depth and disparity files: 16-bit PNG, TIFF, PGM, NPY, PFM and OpenEXR."""
 
-import re
+import errno
+import itertools
+import math
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from depthcli.errors import DepthcliError
-from depthcli.geometry.arrays import Array, by_rows, is_known, zero_unknown
+from depthcli.geometry.arrays import Array, by_rows, valid_sample, zero_invalid
 from depthcli.io.files import reading
 from depthcli.io.images import check_size, open_image
 from depthcli.io.png import write_png
 
-MAP_SUFFIXES = frozenset({".png", ".tif", ".tiff", ".pgm", ".npy", ".pfm"})
+MAP_SUFFIXES = frozenset({".png", ".tif", ".tiff", ".pgm", ".npy", ".pfm", ".exr"})
 PNG_MAX = 65535
-PFM_HEADER = re.compile(rb"(P[fF])\s+(\d{1,9})\s+(\d{1,9})\s+(\S+)[ \t]*\r?\n")
+BULK_SAMPLES, BULK_PERCENT = 5000, 95
+PAST_BULK, PAST_MEDIAN = 2, 100
+"""A PNG's range reaches no further than these multiples of the bulk's end and of the median."""
 
 
-def read_stored(path: Path) -> Array:
-    """A map's values as the file holds them, (H, W) of its own dtype."""
+def read_stored(path: Path, coarse: bool = False) -> Array:
+    """A map's values as the file holds them, (H, W) of its own dtype. `coarse` lets 8-bit grey pass."""
     suffix = path.suffix.lower()
     with reading(path, "a depth or disparity map"):
         if suffix == ".npy":
             # Mapping the file checks its header against its length before anything is allocated.
             values = np.array(np.load(path, mmap_mode="r", allow_pickle=False))
-        elif suffix == ".pfm":
-            values = _read_pfm(path)
+        elif suffix == ".exr":
+            values = _read_exr(path)
         else:
             with open_image(path, path, "a depth or disparity map") as image:
-                values = np.asarray(image)
+                values = np.asarray(image.convert("RGB") if image.mode == "P" else image)
+    if coarse and values.ndim == 3 and values.shape[2] in (3, 4) and (values[..., 1:3] == values[..., :1]).all():
+        values = values[..., 0]
     if values.ndim == 3 and 1 in (values.shape[0], values.shape[2]):
         values = values[..., 0] if values.shape[2] == 1 else values[0]
-    if values.ndim == 3 or values.dtype.itemsize == 1:
+    if values.ndim == 3 or (values.dtype.itemsize == 1 and not coarse):
         found = "colour" if values.ndim == 3 else "8-bit"
         raise DepthcliError(
             f"{path}: this is {found}, like a preview, and holds no measurements. "
@@ -42,46 +50,64 @@ def read_stored(path: Path) -> Array:
 
 
 def read_map(path: Path, scale: float = 1) -> Array:
-    """A map as float32 with zero for unknown. `scale` is stored units per metre, or per pixel."""
+    """A map as float32 with zero for invalid. `scale` is stored units per metre, or per pixel."""
     stored = read_stored(path)
     values = np.divide(stored, np.float32(scale), dtype=np.float32)
-    return values if stored.dtype.kind == "u" else zero_unknown(values)
+    return values if stored.dtype.kind == "u" else zero_invalid(values)
 
 
-def _read_pfm(path: Path) -> Array:
-    data = path.read_bytes()
-    header = PFM_HEADER.match(data)
-    if not header:
-        raise ValueError("it has no PFM header")
-    width, height, channels = int(header[2]), int(header[3]), 3 if header[1] == b"PF" else 1
-    check_size(path, (width, height))
-    if len(data) - header.end() < 4 * width * height * channels:
-        raise ValueError(f"it is cut short of the {width}×{height} values that its header promises")
-    # Only the scale's sign counts: it gives the byte order.
-    values = np.frombuffer(data, "<f4" if float(header[4]) < 0 else ">f4", width * height * channels, header.end())
-    return values.reshape(height, width, channels)[::-1].astype(np.float32)
+def _read_exr(path: Path) -> Array:
+    import OpenEXR
+
+    low, high = OpenEXR.File(str(path), header_only=True).header()["dataWindow"]
+    check_size(path, (int(high[0]) - int(low[0]) + 1, int(high[1]) - int(low[1]) + 1))
+    channels = OpenEXR.File(str(path), separate_channels=True).channels()
+    names = [name for name in channels if name.rpartition(".")[2] == "Z"] or [name for name in channels if name != "A"]
+    first, *others = (np.asarray(channels[name].pixels, np.float32) for name in names)
+    return (
+        first if all(np.array_equal(first, other, equal_nan=True) for other in others) else np.dstack([first, *others])
+    )
+
+
+def write_exr(path: Path, values: Array) -> None:
+    import OpenEXR
+
+    header = {"compression": OpenEXR.ZIP_COMPRESSION, "type": OpenEXR.scanlineimage}
+    try:
+        OpenEXR.File(header, {"Y": np.ascontiguousarray(values, np.float32)}).write(str(path))
+    except RuntimeError as error:
+        raise OSError(errno.EIO, str(error)) from error
+
+
+def write_npy(path: Path, values: Array) -> None:
+    with path.open("wb") as file:  # numpy's own writing would lose the cause of an error
+        np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": values.shape})
+        file.write(np.ascontiguousarray(values, "<f4").data)
 
 
 def write_pfm(path: Path, values: Array) -> None:
-    height, width = values.shape
-    with path.open("wb") as file:
-        file.writelines([f"Pf\n{width} {height}\n-1\n".encode(), np.ascontiguousarray(values[::-1], "<f4").data])
+    Image.fromarray(values.astype(np.float32, copy=False)).save(path, "ppm")
 
 
-def png_scale(largest: float, usual: float) -> float:
-    """`usual`, or the finest round scale under it at which `largest` still fits in 16 bits."""
-    scale, divisors = float(usual), (2, 2.5, 2)
-    for step in range(200):
-        if largest * scale <= PNG_MAX:
-            break
-        scale /= divisors[step % 3]
+def png_scale(usual: float, maps: Sequence[Array], whole: bool = False) -> float:
+    """`usual`, or the finest round scale under it at which the bulk of the maps, or the whole, fits in 16 bits."""
+    reach, sample = math.inf, valid_sample(maps, BULK_SAMPLES)
+    if sample.size and not whole:
+        median, bulk = np.percentile(sample, [50, BULK_PERCENT]).tolist()
+        reach = min(PAST_BULK * bulk, PAST_MEDIAN * median)
+    if reach * usual > PNG_MAX:
+        reach = min(reach, max(float(values.max(where=values < math.inf, initial=0)) for values in maps))
+    scale, divisors = float(usual), itertools.cycle((2, 2.5, 2))
+    while reach * scale > PNG_MAX:
+        scale /= next(divisors)
     return scale
 
 
 def write_png16(path: Path, values: Array, scale: float) -> None:
+    """What is invalid, infinite or too large for the scale is stored as zero."""
+
     def stored(rows: Array) -> Array:
-        # A known value never rounds to the zero that means "unknown".
-        rounded: Array = np.rint(np.where(is_known(rows), (rows * np.float32(scale)).clip(1, PNG_MAX), 0))
-        return rounded.astype(np.uint16)
+        scaled = np.rint(rows * np.float32(scale))
+        return np.where((rows > 0) & (scaled <= PNG_MAX), np.maximum(scaled, 1), 0).astype(np.uint16)
 
     write_png(path, by_rows(stored, values))

@@ -1,53 +1,47 @@
 """Model files: safetensors whose metadata says all that is needed to predict. Nothing is unpickled."""
 
 import json
-from dataclasses import asdict, dataclass, field
+import zlib
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import safetensors
 import safetensors.torch
+import torch
 from torch import Tensor
 
 from depthcli.errors import DepthcliError
 from depthcli.io.files import reading, replacing
-from depthcli.io.version import FORMAT_VERSION, check_version
+from depthcli.io.migrations import FORMAT_VERSION, migrate
+from depthcli.io.model_card import ModelCard
 
 MODEL_FILE = "model.safetensors"
-FAMILIAR = "depthcli.familiar"
-
-
-@dataclass(frozen=True)
-class ModelCard:
-    """What a trained network is."""
-
-    model: str
-    package: str
-    """The distribution whose plugin builds the network."""
-    kind: str
-    options: dict[str, Any] = field(default_factory=dict)
-    size: list[int] | None = None
-    """The width and height of the pictures that it was trained on."""
-    fov: float | None = None
-    """The training camera's field of view across a picture's longer side, in degrees."""
-    training: dict[str, Any] = field(default_factory=dict)
-
-    @property
-    def trained_size(self) -> tuple[int, int] | None:
-        return (self.size[0], self.size[1]) if self.size else None
+DESCRIPTORS, TRAINED_ON = "depthcli.familiar", "depthcli.trained_on"
 
 
 @dataclass(frozen=True)
 class StoredModel:
     card: ModelCard
     weights: dict[str, Tensor]
-    familiar: Tensor | None = None
-    """Unit descriptors (N, D) of training pictures."""
+    descriptors: Tensor | None = None
+    """(N, D) unit descriptors of training images that had depth in metres."""
+    trained_on: Tensor | None = None
+    """(M,) the `Frame.identity` of each training frame."""
+
+
+def checksum(tensors: Mapping[str, Tensor]) -> str:
+    """A CRC-32 of the values alone, in the order of their names, so that saving them again does not change it."""
+    value = 0
+    for name in sorted(tensors):
+        value = zlib.crc32(tensors[name].reshape(-1).view(torch.uint8).numpy().data, value)
+    return f"{value:08x}"
 
 
 def write_tensors(path: Path, tensors: dict[str, Tensor], header: dict[str, Any]) -> None:
-    metadata = {"depthcli": json.dumps({"format": FORMAT_VERSION, **header})}
     tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    metadata = {"depthcli": json.dumps({"format": FORMAT_VERSION, "checksum": checksum(tensors), **header})}
     # safetensors refuses tied weights, so every repeat gets memory of its own.
     owners = {tensor.untyped_storage().data_ptr(): name for name, tensor in tensors.items()}.values()
     tensors = {name: tensor if name in owners else tensor.clone() for name, tensor in tensors.items()}
@@ -58,28 +52,38 @@ def write_tensors(path: Path, tensors: dict[str, Tensor], header: dict[str, Any]
             safetensors.torch.save_file(tensors, draft, metadata)
             draft.chmod(permissions)
     except (OSError, safetensors.SafetensorError) as error:
-        raise DepthcliError(f"{path}: cannot be written, so any earlier one is kept: {error}") from error
+        cause = getattr(error, "strerror", None) or error
+        raise DepthcliError(f"{path}: cannot be written, so any earlier one is kept: {cause}") from error
 
 
-def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+def read_tensors(path: Path, what: str = "model") -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """`what` is "model" or "state"."""
     with reading(path, "a depthcli safetensors file"), safetensors.safe_open(path, "pt") as file:
         if "depthcli" not in (file.metadata() or {}):
             raise ValueError("depthcli did not write it")
-        header = json.loads(file.metadata()["depthcli"])
-        check_version(header.pop("format"), path)
-        return {name: file.get_tensor(name) for name in file.keys()}, header  # noqa: SIM118
+        header = migrate(what, json.loads(file.metadata()["depthcli"]), path)
+        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if header.pop("checksum") not in (None, checksum(tensors)):
+            raise ValueError("it is damaged: its tensors do not match their checksum")
+        return tensors, header
 
 
 def write_model(path: Path, stored: StoredModel) -> None:
-    familiar = {} if stored.familiar is None else {FAMILIAR: stored.familiar.half()}
-    write_tensors(path, stored.weights | familiar, asdict(stored.card))
+    extras = {
+        DESCRIPTORS: None if stored.descriptors is None else stored.descriptors.half(),
+        TRAINED_ON: stored.trained_on,
+    }
+    write_tensors(path, stored.weights | {n: t for n, t in extras.items() if t is not None}, asdict(stored.card))
 
 
 def read_model(path: Path) -> StoredModel:
     """From a model file, or the run folder that holds one."""
     path = path / MODEL_FILE if path.is_dir() else path
     tensors, header = read_tensors(path)
+    descriptors, trained_on = tensors.pop(DESCRIPTORS, None), tensors.pop(TRAINED_ON, None)
     with reading(path, "a model"):
-        card = ModelCard(**header)
-    familiar = tensors.pop(FAMILIAR, None)
-    return StoredModel(card, tensors, None if familiar is None else familiar.float())
+        if (descriptors is not None and descriptors.ndim != 2) or (trained_on is not None and trained_on.ndim != 1):
+            raise ValueError("its record of the training frames has the wrong shape")
+        return StoredModel(
+            ModelCard(**header), tensors, None if descriptors is None else descriptors.float(), trained_on
+        )

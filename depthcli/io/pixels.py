@@ -9,7 +9,7 @@ from depthcli.io.tone_mapping import tone_map_light
 
 STRAY_PERCENT = 1
 """So many floats may be out of range, or not finite, without changing how the rest are read."""
-RANGE_MESSAGE = "A picture's values must be finite, and run from 0 to 1, 255 or 65535, or be linear light."
+RANGE_MESSAGE = "An image's values must be finite, and run from 0 to 1, 255 or 65535, or be linear light."
 
 
 def to_rgb(pixels: Array) -> Array:
@@ -27,7 +27,7 @@ def _over_white(colour: Array, alpha: Array) -> Array:
     if alpha.min() == 255:
         return colour
     if not alpha.any():
-        raise DepthcliError("A picture must show something, but every pixel of this one is transparent.")
+        raise DepthcliError("An image must show something, but every pixel of this one is transparent.")
     page = Image.new("RGB", (alpha.shape[1], alpha.shape[0]), "white")
     page.paste(Image.fromarray(colour), mask=Image.fromarray(alpha))
     return np.asarray(page)

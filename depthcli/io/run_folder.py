@@ -2,8 +2,9 @@
 
 import itertools
 import json
+import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -75,15 +76,47 @@ class RunFolder:
     def read_rows(self) -> list[dict[str, Any]]:
         with reading(self.metrics, "a run's metrics"):
             # What follows the last newline is a row that is still being written.
-            return [json.loads(line) for line in self.metrics.read_bytes().split(b"\n")[:-1] if line.strip()]
+            lines = enumerate(self.metrics.read_bytes().split(b"\n")[:-1], start=1)
+        rows = []
+        for number, line in lines:
+            if row := _parse_row(line):
+                rows.append(row)
+            elif line.strip():
+                logging.getLogger("depthcli").warning(
+                    "%s, line %d: not a row of metrics; left out.", self.metrics, number
+                )
+        return rows
 
 
-def default_run_folder(model: str, data: str, resume: bool) -> RunFolder:
-    """The first unused of runs/MODEL-DATA, runs/MODEL-DATA-2 and so on; to resume, the last used."""
-    folders = (
-        RunFolder(Path("runs", f"{model}-{data}" + f"-{number}" * (number > 1))) for number in itertools.count(1)
-    )
-    previous = None
-    while not (folder := next(folders)).is_blank():
-        previous = folder
-    return previous if resume and previous else folder
+def _parse_row(line: bytes) -> dict[str, Any] | None:
+    try:
+        row = json.loads(line)
+    except ValueError:
+        return None
+    if not (isinstance(row, dict) and isinstance(row.get("split"), str) and "step" in row):
+        return None
+    return row if all(isinstance(value, int | float) for name, value in row.items() if name != "split") else None
+
+
+def _numbered(label: str) -> Iterator[RunFolder]:
+    yield RunFolder(Path("runs", label))
+    for number in itertools.count(2):
+        yield RunFolder(Path("runs", f"{label}-{number}"))
+
+
+def latest_folder(label: str) -> RunFolder | None:
+    """The last used of runs/LABEL, runs/LABEL-2 and so on."""
+    used = list(itertools.takewhile(lambda folder: not folder.is_blank(), _numbered(label)))
+    return used[-1] if used else None
+
+
+@contextmanager
+def claim_new_folder(label: str) -> Iterator[RunFolder]:
+    """The first of those that is blank, and that no other run is about to use."""
+    with ExitStack() as held:
+        for folder in filter(RunFolder.is_blank, _numbered(label)):
+            with suppress(DepthcliError):
+                held.enter_context(folder.locked())
+                if folder.is_blank():
+                    break
+        yield folder

@@ -11,13 +11,10 @@ from depthcli.geometry.arrays import Array
 from depthcli.io.files import reading
 from depthcli.io.images import check_size
 from depthcli.io.truncation import is_truncated
-from depthcli.io.video_writer import VideoWriter
 
 if TYPE_CHECKING:
     from av import Packet, VideoStream
     from av.container import InputContainer
-
-__all__ = ["VIDEO_SUFFIXES", "Video", "VideoFrame", "VideoWriter"]
 
 VIDEO_SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".qt", ".3gp", ".3g2", ".f4v", ".mkv", ".webm", ".avi", ".divx", ".wmv", ".asf", ".flv"}

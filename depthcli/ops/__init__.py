@@ -1,1 +1,1 @@
-"""The fused ops: their public functions, native kernels and plain-torch twins."""
+"""The fused ops: their public functions, native kernels and plain-torch fallback."""

@@ -23,6 +23,11 @@ def pick_device(name: str | torch.device | None = None) -> torch.device:
     return device
 
 
+def to_device(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Does not wait for a CUDA device. Apple's GPUs could read a temporary after it is freed, so they do wait."""
+    return tensor.to(device, non_blocking=device.type == "cuda")
+
+
 def has_fast_bfloat16(device: torch.device) -> bool:
     """Without instructions for it, bfloat16 is emulated and slower than float32."""
     if device.type == "cuda":

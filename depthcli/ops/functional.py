@@ -1,11 +1,11 @@
-"""The public ops: check the arguments, then run the native kernel or its twin."""
+"""The public ops: check the arguments, then run the native kernel or its fallback."""
 
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from depthcli.ops import registration, twins
+from depthcli.ops import fallback, registration
 from depthcli.ops.backend import is_native
 
 FORMS = ("oriented", "absolute")
@@ -39,8 +39,8 @@ def depth_normal_loss(
 
     Args:
         pred: (B, H, W) or (B, 1, H, W) depth; the only argument that gets a gradient.
-        target: The same shape. Zero, negative and non-finite values are unknown and left out.
-        normals: (B, 3, H, W) unit vectors in camera axes. Zero and non-finite ones are unknown.
+        target: The same shape. Zero, negative and non-finite values are invalid and left out.
+        normals: (B, 3, H, W) unit vectors in camera axes. Zero and non-finite ones are invalid.
         intrinsics: (B, 3, 3) or (3, 3), in pixels.
         normal_weight: The weight of the normal term in `total`.
         form: "oriented" costs 1 - n·N, with N turned to face along the ray; "absolute" 1 - |n·N|.
@@ -55,16 +55,16 @@ def depth_normal_loss(
     intrinsics = _constant("intrinsics", intrinsics, pred, (batch, 3, 3), (3, 3))
     arguments = pred, target, normals, intrinsics, normal_weight, form == "oriented"
     if not is_native(pred.device.type):
-        return DepthNormalLoss(*twins.loss(*arguments))
-    with_slopes = pred.requires_grad and torch.is_grad_enabled()
-    return DepthNormalLoss(*registration.loss(*arguments, with_slopes)[:4])
+        return DepthNormalLoss(*fallback.loss(*arguments))
+    with_gradients = pred.requires_grad and torch.is_grad_enabled()
+    return DepthNormalLoss(*registration.loss(*arguments, with_gradients)[:4])
 
 
 def normals_from_depth(depth: Tensor, intrinsics: Tensor) -> Tensor:
     """Unit normals (B, 3, H, W), from each pixel and its neighbours to the right and below.
 
     A wall facing the camera is (0, 0, +1). The normal is zero where one of the three depths is
-    unknown, and in the last row and column.
+    invalid, and in the last row and column.
 
     Args:
         depth: (B, H, W) or (B, 1, H, W); differentiable.
@@ -72,7 +72,7 @@ def normals_from_depth(depth: Tensor, intrinsics: Tensor) -> Tensor:
     """
     depth = _depth_maps("depth", depth)
     intrinsics = _constant("intrinsics", intrinsics, depth, (depth.shape[0], 3, 3), (3, 3))
-    compute = registration.normals if is_native(depth.device.type) else twins.normals
+    compute = registration.normals if is_native(depth.device.type) else fallback.normals
     return compute(depth, intrinsics)
 
 

@@ -6,13 +6,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
+# Two private functions of torch, used where they exist. With its public API alone, MEASURED
+HAS_INTERNALS = hasattr(torch._C, "_AutoDispatchBelowAutograd") and hasattr(
+    torch._C._autograd, "_get_current_graph_task_keep_graph"
+)
+
 _library = torch.library.Library("depthcli", "DEF")
 _library.define(
     "loss(Tensor depth, Tensor target, Tensor normals, Tensor intrinsics, float normal_weight, bool oriented,"
-    " bool with_slopes) -> (Tensor total, Tensor depth, Tensor normal, Tensor counts, Tensor slopes)"
+    " bool with_gradients) -> (Tensor total, Tensor depth, Tensor normal, Tensor counts, Tensor packed)"
 )
 _library.define(
-    "loss_backward(Tensor? total, Tensor? depth, Tensor? normal, Tensor counts, Tensor slopes,"
+    "loss_backward(Tensor? total, Tensor? depth, Tensor? normal, Tensor counts, Tensor packed,"
     " float normal_weight, Tensor(a!) gradient) -> ()"
 )
 _library.define("normals(Tensor depth, Tensor intrinsics) -> Tensor")
@@ -26,11 +31,11 @@ normals_backward = torch.ops.depthcli.normals_backward.default
 
 def _fake_loss(
     depth: Tensor, target: Tensor, normals: Tensor, intrinsics: Tensor, weight: float, oriented: bool,
-    with_slopes: bool,
+    with_gradients: bool,
 ) -> tuple[Tensor, ...]:  # fmt: skip
     losses = [target.new_empty(()) for _ in range(3)]
-    slopes = target.new_empty(depth.shape[0] if with_slopes else 0, *depth.shape[1:])
-    return *losses, target.new_empty(2, dtype=torch.int64), slopes
+    packed = target.new_empty(depth.shape[0] if with_gradients else 0, *depth.shape[1:])
+    return *losses, target.new_empty(2, dtype=torch.int64), packed
 
 
 def _fake_normals(depth: Tensor, intrinsics: Tensor) -> Tensor:
@@ -46,34 +51,38 @@ def _refuse_second_derivatives() -> None:
         raise RuntimeError("depthcli's fused ops have no second derivative: do not pass create_graph=True")
 
 
+def _keep_gradients(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+    ctx.save_for_backward(output[3], output[4].detach())
+    ctx.callers_gradients = weakref.ref(output[4])
+    ctx.mark_non_differentiable(*output[3:])
+    ctx.set_materialize_grads(False)
+    ctx.settings = inputs[4], inputs[0].dtype
+
+
+def _loss_gradient(ctx: Any, *upstream: Tensor | None) -> tuple[Tensor | None, ...]:
+    _refuse_second_derivatives()
+    (counts, packed), (weight, dtype) = ctx.saved_tensors, ctx.settings
+    # The result takes the packed gradients' place unless a tracer, the op's caller or a kept graph needs them.
+    reusable = (
+        HAS_INTERNALS
+        and type(packed) is Tensor
+        and ctx.callers_gradients() is None
+        and not torch._C._autograd._get_current_graph_task_keep_graph()
+    )
+    gradient = packed if reusable and packed.dtype == dtype else packed.new_empty(packed.shape, dtype=dtype)
+    loss_backward(*upstream[:3], counts, packed, weight, gradient)
+    return gradient, None, None, None, None, None, None
+
+
 class _Loss(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, depth: Tensor, target: Tensor, normals: Tensor, intrinsics: Tensor, weight: float,
-        oriented: bool, with_slopes: bool,
-    ) -> tuple[Tensor, ...]:  # fmt: skip
+    def forward(ctx: Any, *inputs: Any) -> tuple[Tensor, ...]:
         with torch._C._AutoDispatchBelowAutograd():
-            outputs: tuple[Tensor, ...] = loss(depth, target, normals, intrinsics, weight, oriented, with_slopes)
-        ctx.save_for_backward(outputs[3], outputs[4].detach())
-        ctx.callers_slopes = weakref.ref(outputs[4])
-        ctx.mark_non_differentiable(*outputs[3:])
-        ctx.set_materialize_grads(False)
-        ctx.settings = weight, depth.dtype
+            outputs: tuple[Tensor, ...] = loss(*inputs)
+        _keep_gradients(ctx, inputs, outputs)
         return outputs
 
-    @staticmethod
-    def backward(ctx: Any, *upstream: Tensor | None) -> tuple[Tensor | None, ...]:
-        _refuse_second_derivatives()
-        (counts, slopes), (weight, dtype) = ctx.saved_tensors, ctx.settings
-        # The gradient takes the slopes' place unless a tracer, the op's caller or a kept graph needs them.
-        reusable = (
-            type(slopes) is Tensor
-            and ctx.callers_slopes() is None
-            and not torch._C._autograd._get_current_graph_task_keep_graph()
-        )
-        gradient = slopes if reusable and slopes.dtype == dtype else slopes.new_empty(slopes.shape, dtype=dtype)
-        loss_backward(*upstream[:3], counts, slopes, weight, gradient)
-        return gradient, None, None, None, None, None, None
+    backward = staticmethod(_loss_gradient)
 
 
 def _keep_inputs(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
@@ -91,5 +100,7 @@ torch.library.register_fake("depthcli::loss_backward", lambda *arguments: None)
 torch.library.register_fake("depthcli::normals", _fake_normals)
 torch.library.register_fake("depthcli::normals_backward", _fake_normals_backward)
 torch.library.register_autograd("depthcli::normals", _normals_gradient, setup_context=_keep_inputs)
-# register_autograd's wrappers would cost more than the kernel itself on a small batch.
-_library.impl("loss", _Loss.apply, "Autograd")
+if HAS_INTERNALS:
+    _library.impl("loss", _Loss.apply, "Autograd")
+else:
+    torch.library.register_autograd("depthcli::loss", _loss_gradient, setup_context=_keep_gradients)

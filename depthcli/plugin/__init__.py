@@ -1,1 +1,1 @@
-"""What plugins provide, and how they are found. Only network.py and checks.py import torch."""
+"""What plugins provide, and how they are found. Finding them imports neither torch nor numpy."""

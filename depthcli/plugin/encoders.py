@@ -4,20 +4,35 @@ import json
 from typing import Any
 
 import torch
+from safetensors.torch import load_file
 from torch import Tensor
 
 from depthcli.errors import DepthcliError, require
 from depthcli.io.files import reading
 from depthcli.io.hub import fetch
+from depthcli.io.model_file import checksum
+from depthcli.ops.devices import to_device
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
-def imagenet_scaled(pictures: Tensor) -> Tensor:
+def imagenet_scaled(images: Tensor) -> Tensor:
     """From (B, 3, H, W) in 0 to 1, as `Views` holds them, to what ImageNet encoders expect."""
-    statistics = torch.tensor([IMAGENET_MEAN, IMAGENET_STD], dtype=pictures.dtype)[..., None, None]
-    mean, deviation = statistics.to(pictures.device, non_blocking=True)  # or each step would wait for the GPU
-    return (pictures - mean) / deviation
+    statistics = torch.tensor([IMAGENET_MEAN, IMAGENET_STD], dtype=images.dtype)[..., None, None]
+    mean, deviation = to_device(statistics, images.device)
+    return (images - mean) / deviation
+
+
+def check_encoder(source: str, expected: str | None) -> str:
+    """The checksum of an encoder's weights, which must be those that the rest of the network was trained on."""
+    with reading(source, "an encoder"):
+        found = checksum(load_file(fetch(source, "model.safetensors")))
+    if expected not in (None, found):
+        raise DepthcliError(
+            f"{source}: this is not the encoder that the model was trained on: its checksum is {found}, not "
+            f"{expected}. Name the right one with --encoder, or download it again."
+        )
+    return found
 
 
 def load_resnet(source: str) -> Any:

@@ -5,24 +5,25 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
-
 from depthcli.errors import DepthcliError, UsageError
+from depthcli.fields.base import Motion
 from depthcli.geometry.arrays import Size
 from depthcli.io.hub import fetch
-from depthcli.io.model_file import MODEL_FILE, ModelCard, StoredModel, read_model
+from depthcli.io.model_card import ModelCard
+from depthcli.io.model_file import MODEL_FILE, StoredModel, read_model
+from depthcli.kinds import Kind
+from depthcli.plugin.fields import field_type
 from depthcli.plugin.network import Network
-from depthcli.plugin.options import resolve
+from depthcli.plugin.options import former_values, resolve
 from depthcli.plugin.registry import registry
-from depthcli.plugin.specs import UNITS, ModelSpec
+from depthcli.plugin.specs import ModelSpec
 
 
 @dataclass(frozen=True)
 class Model:
-    name: str
+    spec: ModelSpec
     network: Network
-    card: ModelCard
-    familiar: Tensor | None = None
+    stored: StoredModel
 
 
 def build_network(spec: ModelSpec, options: Mapping[str, Any]) -> Network:
@@ -32,11 +33,13 @@ def build_network(spec: ModelSpec, options: Mapping[str, Any]) -> Network:
     return network
 
 
-def trained_card(spec: ModelSpec, network: Network, options: Mapping[str, Any], size: Size) -> ModelCard:
-    package = registry().models.entry(spec.name)[1].package
-    # Stereo networks are trained on crops, and see whole pictures at their own scale.
-    trained_size = None if spec.stereo else list(size)
-    return ModelCard(spec.name, package, network.kind or spec.kind, {**options, **network.saved_options}, trained_size)
+def new_card(spec: ModelSpec, network: Network, options: Mapping[str, Any], size: Size | None) -> ModelCard:
+    """`size` is that of the training input."""
+    package, kind = registry().models.entry(spec.name)[1].package, Kind(spec.kind)
+    options = resolve(spec.options, options, f"option of {spec.name}")
+    if field_type(kind).motion == Motion.CROP:  # trained on crops, it sees whole images at their own scale
+        size = None
+    return network.amend_card(ModelCard(spec.name, package, kind, options, size, reads=spec.reads))
 
 
 def is_registered(name: str | Path) -> bool:
@@ -73,9 +76,16 @@ def spec_of(card: ModelCard, source: object) -> ModelSpec:
             f"{source}: this is a {card.model!r} model, and no installed plugin provides that. "
             f"Install the package {card.package!r}."
         )
-    if card.kind not in UNITS:
-        raise DepthcliError(f"{source}: its kind, {card.kind!r}, is not one of {', '.join(UNITS)}")
     return registry().models.entry(card.model, card.package)[0]
+
+
+def saved_options(spec: ModelSpec, card: ModelCard, source: object) -> dict[str, Any]:
+    options = former_values(spec.options) | card.options
+    try:
+        resolve(spec.options, options, f"option of {spec.name}")
+    except UsageError as error:
+        raise DepthcliError(f"{source}: {error}") from None
+    return options
 
 
 def load_model(name: str | Path, options: Mapping[str, Any] | None = None) -> Model:
@@ -85,12 +95,10 @@ def load_model(name: str | Path, options: Mapping[str, Any] | None = None) -> Mo
         spec, argument = registry().model_with_argument(str(name))
         if spec.pretrained and not spec.weights:
             network = build_network(spec, argument | options)
-            package = registry().models.entry(spec.name)[1].package
-            return Model(
-                str(name), network, ModelCard(spec.name, package, network.kind or spec.kind, argument | options)
-            )
+            return Model(spec, network, StoredModel(new_card(spec, network, argument | options, None), {}))
     stored = find_stored(name)
-    card = replace(stored.card, options=stored.card.options | options)
-    network = build_network(spec_of(card, name), card.options)
+    spec = spec_of(stored.card, name)
+    card = replace(stored.card, options=saved_options(spec, stored.card, name) | options)
+    network = build_network(spec, card.options)
     network.load_own_weights(stored.weights, name)
-    return Model(str(name), network, card, stored.familiar)
+    return Model(spec, network, replace(stored, card=network.amend_card(card), weights={}))

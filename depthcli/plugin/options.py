@@ -27,6 +27,8 @@ class Option:
     maximum: float | None = None
     at_prediction: bool = False
     """Also offered by predict and eval, where it overrides the value in the model file."""
+    formerly: Any = None
+    """For an option added after a release: its value for model files and runs that were saved without it."""
 
     def __post_init__(self) -> None:
         if self.value_type not in TYPE_NAMES or not re.fullmatch(r"[a-z][a-z0-9_]*", self.name):
@@ -74,3 +76,7 @@ def resolve(options: Iterable[Option], given: Mapping[str, Any], what: str) -> d
     for name in given.keys() - by_name.keys():
         raise unknown_name(what, name, by_name)
     return {name: o.convert(given[name]) if name in given else o.default for name, o in by_name.items()}
+
+
+def former_values(options: Iterable[Option]) -> dict[str, Any]:
+    return {option.name: option.formerly for option in options if option.formerly is not None}

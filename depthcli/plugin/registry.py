@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import pluggy
 
 from depthcli.errors import DepthcliError, UsageError, unknown_name
-from depthcli.plugin import hooks
-from depthcli.plugin.specs import DatasetSpec, ModelSpec, Spec
+from depthcli.plugin import builtin, hooks
+from depthcli.plugin.specs import CommandSpec, DatasetSpec, FieldSpec, ModelSpec, Spec
 
 S = TypeVar("S", bound=Spec)
 
@@ -25,6 +25,7 @@ class Owner:
 @dataclass
 class Catalogue(Generic[S]):
     what: str
+    spec_type: type[S]
     entries: dict[str, list[tuple[S, Owner]]] = field(default_factory=dict)
 
     def __iter__(self) -> Iterator[tuple[S, Owner]]:
@@ -55,10 +56,12 @@ class Catalogue(Generic[S]):
 
 class Registry:
     def __init__(self, points: Iterable[EntryPoint]) -> None:
-        self.models: Catalogue[ModelSpec] = Catalogue("model")
-        self.datasets: Catalogue[DatasetSpec] = Catalogue("dataset")
+        self.models, self.datasets = Catalogue("model", ModelSpec), Catalogue("dataset", DatasetSpec)
+        self.fields, self.commands = Catalogue("field", FieldSpec), Catalogue("command", CommandSpec)
+        self.catalogues: tuple[Catalogue[Any], ...] = self.models, self.datasets, self.fields, self.commands
         self.problems: list[str] = []
         self.modules: set[str] = set()
+        self.add_plugin(builtin, Owner("depthcli", ""))
         for point in points:
             self.modules.add(point.module)
             owner = Owner(point.dist.name, point.dist.version) if point.dist else Owner(point.name, "")
@@ -66,7 +69,7 @@ class Registry:
                 self.add_plugin(point.load(), owner)
             except (Exception, SystemExit) as error:
                 self.problems.append(f"The plugin {point.name!r} of {owner.package} is skipped: {error!r}")
-        for catalogue in (self.models, self.datasets):
+        for catalogue in self.catalogues:
             self.problems += filter(None, map(catalogue.clash, catalogue.entries))
 
     def add_plugin(self, plugin: object, owner: Owner) -> None:
@@ -75,16 +78,14 @@ class Registry:
         manager.add_hookspecs(hooks)
         manager.register(plugin)
         manager.check_pending()
-        models: list[ModelSpec] = []
-        datasets: list[DatasetSpec] = []
-        manager.hook.register_models(register=models.append)
-        manager.hook.register_datasets(register=datasets.append)
-        if not all(isinstance(s, ModelSpec) for s in models) or not all(isinstance(s, DatasetSpec) for s in datasets):
-            raise TypeError("register_models takes ModelSpecs, and register_datasets DatasetSpecs")
-        for model in models:
-            self.models.add(model, owner)
-        for dataset in datasets:
-            self.datasets.add(dataset, owner)
+        found: list[list[Spec]] = [[] for _ in self.catalogues]
+        for catalogue, specs in zip(self.catalogues, found, strict=True):
+            getattr(manager.hook, f"register_{catalogue.what}s")(register=specs.append)
+            if not all(isinstance(spec, catalogue.spec_type) for spec in specs):
+                raise TypeError(f"register_{catalogue.what}s takes {catalogue.spec_type.__name__}s")
+        for catalogue, specs in zip(self.catalogues, found, strict=True):
+            for spec in specs:
+                catalogue.add(spec, owner)
 
     def model_with_argument(self, name: str) -> tuple[ModelSpec, dict[str, str]]:
         """The model called NAME or NAME:VALUE, and the option that VALUE sets."""
@@ -94,12 +95,11 @@ class Registry:
             raise UsageError(f"The model {name!r} takes nothing after a colon.")
         return spec, {spec.argument: value} if colon and spec.argument else {}
 
-    def default_model(self, stereo: bool) -> str:
-        defaults = [
-            (owner.package != "depthcli", s.name) for s, owner in self.models if s.default and s.stereo == stereo
-        ]
-        if not defaults:
-            raise UsageError(f"No default {'stereo ' * stereo}model is installed. Name one with --model.")
+    def default_model(self, *inputs: str) -> str:
+        """The default among the models that read just these fields."""
+        fitting = ((spec, owner) for spec, owner in self.models if spec.default and set(spec.reads) == set(inputs))
+        if not (defaults := [(owner.package != "depthcli", spec.name) for spec, owner in fitting]):
+            raise UsageError(f"No default model that reads {' and '.join(inputs)} is installed. Name one with --model.")
         return min(defaults)[1]
 
 

@@ -1,1 +1,1 @@
-"""Pictures and pages that show data, predictions and runs."""
+"""Images and pages that show data, predictions and runs."""

@@ -2,45 +2,56 @@
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from depthcli.data.batches import Batches
-from depthcli.data.dataset import Dataset, Frame
+from depthcli.data.batches import Batches, Pick
+from depthcli.data.dataset import Dataset
+from depthcli.data.frames import Frame
 from depthcli.data.store import FrameStore
+from depthcli.fields.keys import split_key
 from depthcli.geometry.arrays import Array
-from depthcli.geometry.normals import estimate_normals
-from depthcli.io.colours import colour_map, colour_normals, value_range
-from depthcli.plugin.network import to_pixels
+from depthcli.io.colours import Range, colour_map, colour_normals, value_range
+from depthcli.kinds import Kind
 from depthcli.plugin.recipe import Recipe
+from depthcli.plugin.tensors import to_pixels
 from depthcli.report.sheets import Tile, contact_sheet, frame_camera
 
 SHOWN_RECIPE = Recipe(zoom=1.5, rotation=5)
 
 
+def _drawn(key: str, values: Array, span: Range) -> Array:
+    if values.ndim == 3:
+        return values if values.dtype == np.uint8 else colour_normals(values[..., :3])
+    if key in tuple(Kind):
+        return colour_map(values, Kind(key), span)
+    # Any other map is grey, and a mask's invalid part darker than its "no".
+    grey = np.interp(values, (min(-0.5, values.min()), max(1, values.max())), (0, 255)).astype(np.uint8)
+    return np.dstack([grey] * 3)
+
+
+def _as_array(key: str, batch: Tensor) -> Array:
+    if split_key(key)[0] == "image":
+        return to_pixels(batch)[0].numpy()
+    return (batch[0].permute(1, 2, 0) if batch.ndim == 4 else batch[0]).numpy()
+
+
 def _row(frame: Frame, batches: Batches, index: int) -> list[Tile]:
-    target, right = frame.read_target(), frame.read_right()
-    kind, span = "depth" if right is None else "disparity", value_range(target)
-    views, truth = batches.load([(index, 0)])
-    stored = [
-        (frame.name, frame.read_image()),
-        (f"{kind}, {span[0]:.3g} to {span[1]:.3g}", colour_map(target, kind, span)),
-    ]
-    augmented = [
-        ("augmented", to_pixels(views.image)[0].numpy()),
-        (f"augmented {kind}", colour_map(truth.values[0].numpy(), kind, span)),
-    ]
-    if right is not None and views.right is not None:
-        stored.insert(1, ("right", right))
-        augmented.insert(1, ("augmented right", to_pixels(views.right)[0].numpy()))
-    elif truth.normals is not None:
-        stored.append(("normals from depth", colour_normals(estimate_normals(target, frame_camera(frame, target)))))
-        if frame.normals:
-            stored.append(("the dataset's normals", colour_normals(np.nan_to_num(frame.normals()))))
-        augmented.append(("augmented normals", colour_normals(truth.normals[0].permute(1, 2, 0).numpy())))
-    return stored + augmented
+    layout = batches.stores[0].layout
+    stored = {key: frame.read(key) for key in (*layout.reads, *layout.labels) if key in frame.sources}
+    target = stored[frame.target_kind or "image"]
+    span = value_range(target)
+    labels = {"image": frame.name, str(frame.target_kind): f"{frame.target_kind}, {span[0]:.3g} to {span[1]:.3g}"}
+    tiles = [(labels.get(key, key), _drawn(key, values, span)) for key, values in stored.items()]
+    for key in layout.labels:
+        if (derived := layout.fields[key].derive(stored, frame_camera(frame, target))) is not None:
+            tiles.append((f"derived {key}", _drawn(key, derived, span)))
+    views, truth = batches.load([Pick(index, 0)])
+    augmented = views.fields | {key: truth[key] for key in layout.labels}
+    return tiles + [(f"augmented {key}", _drawn(key, _as_array(key, batch), span)) for key, batch in augmented.items()]
 
 
 def data_sheet(dataset: Dataset, frames: list[Frame], recipe: Recipe | None, seed: int) -> Array:
-    recipe = recipe or SHOWN_RECIPE
-    store = FrameStore(dataset, frames, recipe, cached=False)
-    batches = Batches(store, recipe, seed, keep_shape=True, device=torch.device("cpu"))
+    recipe, images = recipe or SHOWN_RECIPE, [key for key in frames[0].sources if split_key(key)[0] == "image"]
+    store = FrameStore(dataset, frames, recipe, images, cached=False)
+    batches = Batches([store], recipe, seed, 1, torch.device("cpu"))
     return contact_sheet([_row(frame, batches, index) for index, frame in enumerate(store.frames)])

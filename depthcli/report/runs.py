@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from depthcli.errors import DepthcliError
-from depthcli.io.files import read_toml, replacing
+from depthcli.io.files import check_replaceable, read_toml, replacing, starts_with
+from depthcli.io.migrations import migrate
 from depthcli.io.run_folder import RunFolder
-from depthcli.io.version import check_version
 from depthcli.report.charts import COLOURS, curves_svg
 
-CHARTED_SCORES = ("abs_rel", "delta1", "normal_mean", "epe", "bad2")
+CHARTED_SCORES = ("abs_rel", "delta1", "normal_mean", "epe", "bad2", "misordered", "sky_iou")
+HEAD = '<!doctype html><html lang="en"><meta charset="utf-8"><title>'
 STYLE = """
 body { margin: 0 auto; padding: 1rem 2rem; max-width: 1300px; color: #1f2328; font: 15px/1.5 system-ui, sans-serif; }
 img { max-width: 100%; } p { color: #57606a; }
@@ -46,11 +47,18 @@ def _keys(columns: Iterable[dict[str, Any]]) -> list[str]:
 def _settings(folder: RunFolder) -> dict[str, Any]:
     if not folder.config.exists():
         raise DepthcliError(f"{folder.path}: this is not a run folder; it has no {folder.config.name}")
-    settings = read_toml(folder.config)
-    check_version(settings.pop("format", None), folder.config)
-    settings.pop("root", None)  # reports get passed around, and this names a home folder
+    settings = migrate("config", read_toml(folder.config), folder.config)
+    if isinstance(settings.get("data"), list):
+        settings |= {f"data {number}": table for number, table in enumerate(settings.pop("data"), start=1)}
+    for table in (settings, *settings.values()):
+        if isinstance(table, dict):
+            table.pop("root", None)  # reports get passed around, and this names a home folder
     tables = {name: settings.pop(name) for name in list(settings) if isinstance(settings[name], dict)}
     return settings | {f"{name}.{key}": value for name, table in tables.items() for key, value in table.items()}
+
+
+def check_report_path(path: Path) -> None:
+    check_replaceable(path, "a report", lambda path: starts_with(path, HEAD))
 
 
 def write_report(folders: Sequence[RunFolder], path: Path) -> None:
@@ -59,7 +67,7 @@ def write_report(folders: Sequence[RunFolder], path: Path) -> None:
     names = [escape(folder.path.resolve().name) for folder in folders]
     labels = [f'<span style="color:{COLOURS[i % len(COLOURS)]}">{name}</span>' for i, name in enumerate(names)]
     logged = _keys(row for rows in runs for row in rows)
-    charted = [name for name in logged if name.startswith("loss") or name in CHARTED_SCORES]
+    charted = [name for name in logged if name.startswith("loss") or name.rpartition("/")[2] in CHARTED_SCORES]
     latest: list[dict[str, Any]] = [next((row for row in reversed(rows) if row["split"] == "val"), {}) for rows in runs]
     differing = [name for name in _keys(settings) if any(s.get(name) != settings[0].get(name) for s in settings)]
 
@@ -78,7 +86,6 @@ def write_report(folders: Sequence[RunFolder], path: Path) -> None:
         "<h2>Settings that differ</h2>" if differing else "<h2>Settings</h2>",
         _table(labels, settings, differing or _keys(settings)),
     ]
-    head = '<!doctype html><html lang="en"><meta charset="utf-8">'
-    head += f"<title>{', '.join(names)}</title><style>{STYLE}</style>"
+    head = f"{HEAD}{', '.join(names)}</title><style>{STYLE}</style>"
     with replacing(path) as draft:
         draft.write_text("\n".join([head, *parts, "</html>\n"]), encoding="utf-8", errors="replace")

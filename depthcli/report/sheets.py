@@ -1,27 +1,34 @@
-"""Contact sheets: rows of labelled tiles in one picture."""
+"""Contact sheets: rows of labelled tiles in one image."""
 
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from depthcli.data.dataset import Frame
+from depthcli.data.frames import Frame
+from depthcli.errors import DepthcliError
+from depthcli.fields.inverse import as_inverse
 from depthcli.geometry.arrays import Array, size_of
 from depthcli.geometry.camera import USUAL_FOV, Camera
 from depthcli.geometry.normals import estimate_normals, plane_normals
 from depthcli.geometry.resize import resize_image
 from depthcli.io.colours import colour_map, colour_normals, value_range
-from depthcli.io.files import replacing
-from depthcli.io.images import encode_image
+from depthcli.io.files import check_replaceable, replacing
+from depthcli.io.images import encode_image, read_image
+from depthcli.kinds import Kind
+from depthcli.metrics.alignment import align_depth, fit_line, pick_alignment
+from depthcli.metrics.protocol import Protocol, crop_slices
+from depthcli.plugin.fields import field_type
 
 TILE_WIDTH, LABEL_HEIGHT, GAP = 320, 20, 4
+BACKGROUND = (21, 23, 28)
 Tile = tuple[str, Array]
 
 
 def contact_sheet(rows: list[list[Tile]]) -> Array:
     heights = [min(2 * TILE_WIDTH, max(1, TILE_WIDTH * row[0][1].shape[0] // row[0][1].shape[1])) for row in rows]
     size = max(map(len, rows)) * (TILE_WIDTH + GAP) - GAP, sum(heights) + LABEL_HEIGHT * len(rows)
-    sheet = Image.new("RGB", size, "#15171c")
+    sheet = Image.new("RGB", size, BACKGROUND)
     font, top = ImageFont.load_default(13), 0
     for row, height in zip(rows, heights, strict=True):
         for column, (label, pixels) in enumerate(row):
@@ -33,6 +40,19 @@ def contact_sheet(rows: list[list[Tile]]) -> Array:
             sheet.paste(Image.fromarray(resize_image(pixels, (TILE_WIDTH, height))), (left, top + LABEL_HEIGHT))
         top += height + LABEL_HEIGHT
     return np.asarray(sheet)
+
+
+def _is_sheet(path: Path) -> bool:
+    try:
+        pixels = read_image(path)
+    except DepthcliError:
+        return False
+    fits = (pixels.shape[1] + GAP) % (TILE_WIDTH + GAP) == 0
+    return fits and bool(np.abs(np.median(pixels[0], axis=0) - BACKGROUND).max() < 8)
+
+
+def check_sheet_path(path: Path) -> None:
+    check_replaceable(path, "a contact sheet", _is_sheet)
 
 
 def write_sheet(path: Path, sheet: Array) -> None:
@@ -54,25 +74,47 @@ def _pixel_normals(depth: Array, camera: Camera) -> Array:
     return np.moveaxis(normals / np.linalg.norm(normals, axis=0), 0, -1)
 
 
-def prediction_sheet(cases: list[tuple[Frame, Array, str]], kind: str) -> Array:
+def _comparable(
+    frame: Frame, pred: Array, truth: Array, kind: Kind, alignment: str | None, protocol: Protocol
+) -> Array:
+    """At the truth's size and in its terms, fitted on the pixels that scoring fits it on."""
+    own = frame.target_kind or kind
+    pred, scored = field_type(kind).resize_predicted(pred, size_of(truth)), np.zeros(truth.shape, bool)
+    crop = crop_slices(protocol.crop, size_of(truth))
+    scored[crop] = truth[crop] > 0 if own.grows_nearer else protocol.in_range(truth[crop])
+    if kind.shared_with(own) == Kind.DISPARITY or not scored.any():
+        return pred
+    if not own.grows_nearer:
+        return align_depth(pred, truth, scored, kind, pick_alignment(kind.shared_with(own), alignment), protocol)
+    scale, shift = fit_line(as_inverse(pred, kind)[scored], truth[scored])
+    return np.maximum(as_inverse(pred, kind) * scale + shift, 1e-6)
+
+
+def prediction_sheet(
+    cases: list[tuple[Frame, Array, str]], kind: Kind, protocol: Protocol | None = None, alignment: str | None = None
+) -> Array:
     """For each frame, prediction and remark: both maps on one colour range, then normals or the error."""
     rows = []
     for frame, pred, remark in cases:
+        rows.append([(frame.name, frame.read_image())])
+        if (own := frame.target_kind) is None:
+            rows[-1].append((f"predicted {kind} {remark}", colour_map(pred, kind)))
+            continue
         truth = frame.read_target()
-        pred = resize_image(pred, size_of(truth)) * (truth.shape[1] / pred.shape[1] if kind == "disparity" else 1)
+        pred = _comparable(frame, pred, truth, kind, alignment, frame.protocol or protocol or Protocol())
         span = value_range(truth)
-        row = [
-            (frame.name, frame.read_image()),
-            (f"predicted {kind} {remark}", colour_map(pred, kind, span)),
-            (f"true {kind}, {span[0]:.3g} to {span[1]:.3g}", colour_map(truth, kind, span)),
+        rows[-1] += [
+            (f"predicted {own} {remark}", colour_map(pred, own, span)),
+            (f"true {own}, {span[0]:.3g} to {span[1]:.3g}", colour_map(truth, own, span)),
         ]
-        if kind == "disparity":
-            row.append(("error, 0 to 5 px", colour_map((np.abs(pred - truth) + 1e-6) * (truth > 0), kind, (0, 5))))
+        if own.grows_nearer:
+            limit = span[1] / 5 if own.unknowns else 5
+            errors = (np.abs(pred - truth) + 1e-6) * (truth > 0)
+            rows[-1].append((f"error, 0 to {limit:.3g}", colour_map(errors, own, (0, limit))))
         else:
-            camera = frame_camera(frame, truth)
-            row.append(("predicted normals", colour_normals(_pixel_normals(np.maximum(pred, 1e-3), camera))))
-            row.append(
-                ("true normals", colour_normals(frame.normals() if frame.normals else estimate_normals(truth, camera)))
-            )
-        rows.append(row)
+            camera, normals = frame_camera(frame, truth), frame.read_if_present("normals")
+            rows[-1] += [
+                ("predicted normals", colour_normals(_pixel_normals(pred.clip(1e-3, 1e6), camera))),
+                ("true normals", colour_normals(estimate_normals(truth, camera) if normals is None else normals)),
+            ]
     return contact_sheet(rows)

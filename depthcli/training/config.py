@@ -7,18 +7,19 @@ from typing import Any
 
 import tomli_w
 
+from depthcli.data.choices import DataChoice, as_list, choose_data
 from depthcli.errors import UsageError, unknown_name
 from depthcli.io.files import read_toml
-from depthcli.io.version import FORMAT_VERSION, check_version
-from depthcli.plugin.options import Option, resolve
+from depthcli.io.migrations import FORMAT_VERSION, migrate
+from depthcli.kinds import Kind
+from depthcli.plugin.options import Option, former_values, resolve
 from depthcli.plugin.recipe import RECIPE_OPTIONS, Recipe
 from depthcli.plugin.registry import registry
 from depthcli.plugin.specs import ModelSpec
 
 TABLES = ("model_options", "data_options")
+MAY_CHANGE = {"epochs", "steps", "save_every", "root", "accumulate", "validate_every", "precision"}
 RUN_OPTIONS = (
-    Option("data", None, "The dataset.", str),
-    Option("root", None, "The dataset's folder. [default: $DEPTHCLI_DATA/NAME, then ./data/NAME]", str),
     Option("recipe", "default", "The named set of defaults to start from."),
     Option("init", None, "Start from this model's weights, at a fifth of the usual --lr.", str),
     Option("seed", 0, "Seeds the weights, the order of frames and the augmentation.", minimum=0, maximum=2**32 - 1),
@@ -30,8 +31,7 @@ RUN_OPTIONS = (
 @dataclass(frozen=True)
 class RunConfig:
     model: str
-    data: str
-    root: str | None
+    datasets: tuple[DataChoice, ...]
     recipe_name: str
     init: str | None
     seed: int
@@ -39,18 +39,39 @@ class RunConfig:
     precision: str
     recipe: Recipe
     model_options: dict[str, Any]
-    data_options: dict[str, Any]
 
     @property
     def spec(self) -> ModelSpec:
         return registry().models[self.model]
 
+    @property
+    def label(self) -> str:
+        return "-".join(dict.fromkeys([self.model, *(choice.name for choice in self.datasets)]))
+
+    def _run_settings(self) -> dict[str, Any]:
+        run = {o.name: self.recipe_name if o.name == "recipe" else getattr(self, o.name) for o in RUN_OPTIONS}
+        return run | {option.name: getattr(self.recipe, option.name) for option in RECIPE_OPTIONS}
+
     def settings(self) -> dict[str, Any]:
         """What `make_config` takes to make this again."""
-        run = {o.name: self.recipe_name if o.name == "recipe" else getattr(self, o.name) for o in RUN_OPTIONS}
-        recipe = {option.name: getattr(self.recipe, option.name) for option in RECIPE_OPTIONS}
-        tables = {table: _without_none(getattr(self, table)) for table in TABLES}
-        return _without_none({"model": self.model} | run | recipe) | tables
+        first, *others = self.datasets
+        data: dict[str, Any] = {"data": first.name, "root": first.root, "data_options": _without_none(first.options)}
+        if others or not first.hold_out:
+            data = {"data": [choice.settings() for choice in self.datasets]}
+        tables = {"model_options": _without_none(self.model_options)}
+        return _without_none({"model": self.model} | self._run_settings() | tables | data)
+
+    def fixed_settings(self) -> dict[str, Any]:
+        """Those that resuming may not change, by flat names."""
+        found = {"model": self.model, "data": [choice.name for choice in self.datasets]} | self._run_settings()
+        found |= {f"model option {name}": value for name, value in self.model_options.items()}
+        for number, choice in enumerate(self.datasets, start=1):
+            options = {
+                "weight": choice.weight if len(self.datasets) > 1 else 1,
+                "hold_out": choice.hold_out,
+            } | choice.options
+            found |= {f"dataset {number}'s {name}": value for name, value in options.items()}
+        return {name: value for name, value in found.items() if name not in MAY_CHANGE}
 
     def to_toml(self) -> str:
         return tomli_w.dumps({"format": FORMAT_VERSION, **self.settings()})
@@ -68,13 +89,20 @@ def recipes_of(spec: ModelSpec) -> dict[str, Recipe]:
 
 def read_settings(path: Path) -> dict[str, Any]:
     settings = {name.replace("-", "_"): value for name, value in read_toml(path).items()}
-    check_version(settings.pop("format", 1), path)
+    saved_by_a_run = "format" in settings
+    if saved_by_a_run:
+        settings = migrate("config", settings, path)
     for table in TABLES:
         if not isinstance(settings.get(table, {}), dict):
             raise UsageError(f"{path}: {table} must be a [{table}] table.")
         settings[table] = {name.replace("-", "_"): value for name, value in settings.get(table, {}).items()}
-    if isinstance(settings.get("root"), str):
-        settings["root"] = str(path.parent / Path(settings["root"]).expanduser())
+    if saved_by_a_run and str(settings.get("model")) in registry().models:
+        settings["model_options"] = (
+            former_values(registry().models[settings["model"]].options) | settings["model_options"]
+        )
+    for entry in (settings, *as_list(settings.get("data"))):
+        if isinstance(entry, dict) and isinstance(entry.get("root"), str):
+            entry["root"] = str(path.parent / Path(entry["root"]).expanduser())
     return settings
 
 
@@ -82,7 +110,7 @@ def overlay(*layers: Mapping[str, Any]) -> dict[str, Any]:
     """Later layers win. Naming one of `epochs` and `steps` lifts the other's limit."""
     merged: dict[str, Any] = {table: {} for table in TABLES}
     for layer in map(_without_none, layers):
-        if "data" in layer and layer["data"] != merged.get("data", layer["data"]):
+        if "data" in layer and as_list(layer["data"]) != as_list(merged.get("data", layer["data"])):
             merged |= {"root": None, "data_options": {}}
         limits = {"epochs": 0, "steps": 0} if {"epochs", "steps"} & layer.keys() else {}
         merged |= limits | layer | {table: merged[table] | dict(layer.get(table, {})) for table in TABLES}
@@ -101,20 +129,17 @@ def make_config(settings: Mapping[str, Any]) -> RunConfig:
     merged = overlay(defaults | {"model_options": recipes[name].options}, settings, {"model_options": argument})
     model_options, data_options = (merged.pop(table) for table in TABLES)
     del merged["model"]
+    data, root = merged.pop("data", None), merged.pop("root", None)
 
     values = resolve(RUN_OPTIONS + RECIPE_OPTIONS, merged, "setting")
     recipe = Recipe(**{option.name: values.pop(option.name) for option in RECIPE_OPTIONS})
-    if not values["data"]:
-        raise UsageError("Name the dataset with --data.")
     if not (recipe.epochs or recipe.steps):
         raise UsageError("Give a positive number of epochs or steps.")
-    checked = resolve(registry().datasets[values["data"]].options, data_options, f"option of {values['data']}")
-    values["root"] = values["root"] and str(Path(values["root"]).expanduser().resolve())
     return RunConfig(
         spec.name,
+        choose_data(data, root, data_options, Kind(spec.kind).task),
         recipe_name=values.pop("recipe"),
         recipe=recipe,
         model_options=resolve(spec.options, model_options, f"option of {spec.name}"),
-        data_options={name: checked[name] for name in data_options},
         **values,
     )

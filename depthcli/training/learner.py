@@ -1,118 +1,92 @@
 """A network and its optimisers: takes steps, and saves and restores all that they change."""
 
+import warnings
+from collections.abc import Sequence
 from contextlib import nullcontext
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import normalize
 from torch.nn.parallel import DistributedDataParallel
 
 from depthcli.data.batches import Batch
 from depthcli.errors import UsageError
+from depthcli.kinds import Kind
 from depthcli.ops.devices import Compute
-from depthcli.ops.functional import depth_normal_loss
-from depthcli.plugin.network import Network, Truth, Views, resize_maps
+from depthcli.plugin.network import Network
 from depthcli.plugin.recipe import Recipe
+from depthcli.training.descriptors import DescriptorBank
+from depthcli.training.objective import Losses, Objective, added, total_of
 from depthcli.training.optimisers import load_optimiser_tensors, make_optimisers, optimiser_tensors, rate_share
-from depthcli.training.team import Team
-
-FAMILIAR_PICTURES = 1024
-
-
-class Objective(nn.Module):
-    """From a batch to its loss terms. As one module, it is what DistributedDataParallel wraps."""
-
-    def __init__(self, network: Network, recipe: Recipe, compute: Compute) -> None:
-        super().__init__()
-        self.network, self.recipe, self.compute = network, recipe, compute
-
-    def forward(self, views: Views, truth: Truth) -> tuple[dict[str, Tensor], Tensor | None]:
-        with self.compute.autocast():
-            output = self.network.run(views)
-        values = resize_maps(output.values, (truth.values.shape[2], truth.values.shape[1]))
-        descriptor = None if output.descriptor is None else output.descriptor.detach()
-        return self.network.loss(output._replace(values=values), truth, self.recipe), descriptor
-
-
-def pixel_counts(truth: Truth) -> Tensor:
-    """How many pixels have a target, and how many a normal too."""
-    if truth.normals is None:
-        return (truth.values > 0).sum().repeat(2)
-    return depth_normal_loss(truth.values, truth.values, truth.normals, truth.intrinsics).counts
-
-
-def share_of(terms: dict[str, Tensor], shares: Tensor) -> dict[str, Tensor]:
-    """Weighs means over part of a batch by that part's share of the pixels, so that they add up."""
-    return {name: term * shares[int(name == "normal")] for name, term in terms.items()}
-
-
-def total_of(terms: dict[str, Tensor], normal_weight: float) -> Tensor:
-    return torch.stack([term * normal_weight if name == "normal" else term for name, term in terms.items()]).sum()
+from depthcli.training.process_group import ProcessGroup
 
 
 class Learner:
-    def __init__(self, network: Network, recipe: Recipe, compute: Compute, team: Team, seed: int, total: int) -> None:
-        self.network, self.recipe, self.team, self.seed, self.total = network, recipe, team, seed, total
-        self.objective = Objective(network.place(compute.device, compute.dtype), recipe, compute)
+    def __init__(
+        self, network: Network, kind: Kind, recipe: Recipe, compute: Compute, group: ProcessGroup, seed: int, total: int
+    ) -> None:
+        self.network, self.recipe, self.group, self.seed, self.total = network, recipe, group, seed, total
+        self.objective = Objective(network.place(compute.device, compute.dtype), kind, recipe, compute)
         self.optimisers = make_optimisers(network, recipe, compute.dtype)
         if not self.optimisers:
             raise UsageError("This network has no weights to train.")
-        self.shared = DistributedDataParallel(self.objective, find_unused_parameters=True) if team.size > 1 else None
-        self.descriptors: Tensor | None = None
+        # A 1×1 kernel has two spellings of one layout, which DistributedDataParallel takes for two layouts.
+        warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
+        self.shared = DistributedDataParallel(self.objective, find_unused_parameters=True) if group.size > 1 else None
+        self.bank = DescriptorBank(group)
+        self.anchors: dict[str, Tensor] = {}
         self.step = 0
 
-    def take_step(self, parts: list[Batch], frames: list[list[int]]) -> dict[str, Tensor]:
-        """One update from this device's parts of a batch. Returns its share of each term, unsynchronised."""
-        progress = self.step / self.total
-        # Reseeding each step leaves no random state to save.
-        torch.manual_seed(int(np.random.SeedSequence([self.seed, 2, self.step, self.team.rank]).generate_state(1)[0]))
-        self.network.train().begin_step(progress)
-        ramp = min(1, progress / self.recipe.normal_warmup) if self.recipe.normal_warmup else 1
-        shares = None
-        if len(parts) * self.team.size > 1:
-            counts = torch.stack([pixel_counts(truth) for _, truth in parts])
-            shares = counts / self.team.add(counts.sum(0)).clamp(min=1)
+    def anchor_here(self) -> None:
+        """Has each step pull the weights back towards their present values, as in L2-SP (Li et al., 2018)."""
+        self.anchors = {n: w.detach().clone() for n, w in self.network.named_parameters() if w.requires_grad}
 
-        sums: dict[str, Tensor] = {}
+    def take_step(self, parts: list[Batch], frames: Sequence[list[int | None]] = ()) -> Losses:
+        """One update from this device's parts of a batch. Returns their terms, unsynchronised."""
+        progress = self.step / self.total
+        later: Losses = {}
+        with torch.no_grad():  # each term's divisor must be known before the first backward pass
+            for part in parts[1:]:
+                later = added(later, self.objective.eval()(*part)[0])
+        # Reseeding each step leaves no random state to save.
+        torch.manual_seed(int(np.random.SeedSequence([self.seed, 2, self.step, self.group.rank]).generate_state(1)[0]))
+        self.network.train().begin_step(progress)
+
+        sums: Losses = {}
         for index, part in enumerate(parts):
             with self.shared.no_sync() if self.shared and index < len(parts) - 1 else nullcontext():
-                terms, descriptors = (self.shared or self.objective)(*part)
-                terms = terms if shares is None else share_of(terms, shares[index])
-                # DistributedDataParallel averages gradients, but the shares are to be added.
-                (total_of(terms, ramp * self.recipe.normal_weight) * self.team.size).backward()
-            sums = {name: term.detach() + sums.get(name, 0) for name, term in terms.items()}
-            if descriptors is not None:
-                self._remember(descriptors, frames[index])
+                terms, descriptors = (self.shared or self.objective)(*part, progress)
+                if index == 0:
+                    counts = self.group.add(torch.stack([term.count for term in added(later, terms).values()]))
+                whole = {name: term._replace(count=n) for (name, term), n in zip(terms.items(), counts, strict=True)}
+                # DistributedDataParallel averages gradients, but these shares are to be added.
+                (total_of(whole) * self.group.size).backward()
+            sums = added(sums, terms)
+            if descriptors is not None and frames:
+                self.bank.remember(self.step, frames[index], descriptors)
         self._update()
         return sums
 
     def _update(self) -> None:
+        share = rate_share(self.recipe, self.step, self.total)
         if self.recipe.clip:
             nn.utils.clip_grad_norm_(self.network.parameters(), self.recipe.clip)
         for optimiser in self.optimisers:
             for group in optimiser.param_groups:
-                group["lr"] = group["peak"] * rate_share(self.recipe, self.step, self.total)
+                group["lr"] = group["peak"] * share
             optimiser.step()
             optimiser.zero_grad()
+        with torch.no_grad():
+            for name, anchor in self.anchors.items():
+                self.network.get_parameter(name).lerp_(anchor, self.recipe.anchor * share)
         self.step += 1
-
-    def _remember(self, descriptors: Tensor, frames: list[int]) -> None:
-        if self.descriptors is None:
-            self.descriptors = torch.zeros(FAMILIAR_PICTURES, descriptors.shape[1], device=descriptors.device)
-        for frame, descriptor in zip(frames, normalize(descriptors.float()), strict=True):
-            self.descriptors[frame % FAMILIAR_PICTURES] = descriptor
-
-    @property
-    def familiar(self) -> Tensor | None:
-        """The latest descriptor of each training picture, or of a sample of them, as model files keep it."""
-        return None if self.descriptors is None else self.descriptors[self.descriptors.any(dim=1)].half().float().cpu()
 
     def state(self) -> dict[str, Tensor]:
         groups = {
             "weights": self.network.own_weights(),
             "optimisers": optimiser_tensors(self.optimisers),
-            "descriptors": {} if self.descriptors is None else {"all": self.descriptors},
+            "descriptors": self.bank.tensors,
+            "anchors": self.anchors,
         }
         return {f"{group}/{name}": value for group, tensors in groups.items() for name, value in tensors.items()}
 
@@ -122,6 +96,6 @@ class Learner:
 
         self.network.load_own_weights(group("weights"), source)
         load_optimiser_tensors(self.optimisers, group("optimisers"))
-        descriptors = group("descriptors").get("all")
-        self.descriptors = None if descriptors is None else descriptors.to(self.team.device, copy=True)
+        self.bank.tensors = {name: value.clone() for name, value in group("descriptors").items()}
+        self.anchors = {name: value.to(self.group.device, copy=True) for name, value in group("anchors").items()}
         self.step = step

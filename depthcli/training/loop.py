@@ -2,103 +2,133 @@
 
 import logging
 import math
-import signal
 import statistics
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from depthcli.data.augment import stored_camera
-from depthcli.data.batches import Batches, EncodedViews
+from depthcli.data.batches import Batches, Pick
 from depthcli.data.dataset import Dataset
-from depthcli.data.store import FrameStore
+from depthcli.data.feature_cache import FeatureCache
+from depthcli.data.frames import Frame
+from depthcli.data.records import stored_camera
+from depthcli.data.store import FrameStore, describe_frames
 from depthcli.errors import DepthcliError, UsageError
-from depthcli.inference.predictor import Predictor
-from depthcli.io.model_file import ModelCard, read_tensors
+from depthcli.geometry.arrays import Array
+from depthcli.inference.predictor import Predictor, find_parallax
+from depthcli.inference.runtime import TorchRuntime
+from depthcli.io.files import reading, replacing
+from depthcli.io.model_file import StoredModel, write_model
 from depthcli.io.run_folder import RunFolder
+from depthcli.kinds import Kind
 from depthcli.ops.devices import pick_compute
-from depthcli.plugin.models import Model, trained_card
-from depthcli.plugin.network import Network, Views
+from depthcli.plugin.models import new_card
+from depthcli.plugin.network import Network
+from depthcli.plugin.recipe import Recipe
+from depthcli.plugin.tensors import Views
 from depthcli.progress import Progress
+from depthcli.training.checkpoints import Checkpoint, read_checkpoint, write_checkpoint
 from depthcli.training.config import RunConfig
-from depthcli.training.journal import Journal
 from depthcli.training.learner import Learner
-from depthcli.training.team import Team
-from depthcli.training.validation import Validation, loss_row
+from depthcli.training.logger import RunLogger, headlines
+from depthcli.training.objective import Losses, added, loss_row
+from depthcli.training.process_group import ProcessGroup
+from depthcli.training.signals import stop_requests
+from depthcli.training.validation import Validation
 
 log = logging.getLogger("depthcli")
-HEADLINES = ("loss", "abs_rel", "delta1", "epe", "bad2")
 STEPS_PER_ROW = 10
 """Losses stay on the device for this many steps, so that steps do not wait for it."""
 
 
-@contextmanager
-def stop_requests() -> Iterator[threading.Event]:
-    """Set by Ctrl-C or SIGTERM, which would otherwise end the process in the middle of a step."""
-    requested = threading.Event()
-    signals = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    previous = {number: signal.signal(number, lambda *_: requested.set()) for number in signals}
+def _check_pair(frame: Frame, arrays: Mapping[str, Array]) -> None:
     try:
-        yield requested
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+        if isinstance(frame.image, Path):  # a plugin that renders its pairs renders them rectified
+            find_parallax(arrays)
+    except DepthcliError as error:
+        raise DepthcliError(f"{frame.image}: {error}") from None
 
 
 class Training:
-    def __init__(self, config: RunConfig, network: Network, dataset: Dataset, team: Team, progress: Progress) -> None:
-        self.config, self.team, self.progress = config, team, progress
-        recipe = config.recipe
-        if recipe.batch_size < team.size * recipe.accumulate:
-            raise UsageError(
-                f"A batch of {recipe.batch_size} cannot be split into {team.size * recipe.accumulate} parts."
+    def __init__(
+        self, config: RunConfig, network: Network, datasets: Sequence[Dataset], group: ProcessGroup, progress: Progress
+    ) -> None:
+        self.config, self.group, self.progress = config, group, progress
+        recipe, parts = config.recipe, group.size * config.recipe.accumulate
+        if recipe.batch_size < parts:
+            raise UsageError(f"A batch of {recipe.batch_size} cannot be split into {parts} parts.")
+        self.compute = pick_compute(group.device, config.precision, network.bfloat16_safe)
+        self.card = new_card(config.spec, network, config.model_options, recipe.size)
+        self.stores = [
+            self._open_store(
+                data, data.nonempty_split("train") + ([] if recipe.hold_out else data.split("val")), recipe
             )
-        self.compute = pick_compute(team.device, config.precision, network.bfloat16_safe)
-
-        frames = dataset.nonempty_split("train") + ([] if recipe.hold_out else dataset.split("val"))
-        self.store = FrameStore(dataset, frames, recipe, progress)
-        self.batches = Batches(self.store, recipe, config.seed, bool(network.size_multiple), team.device)
+            for data in datasets
+        ]
+        weights = [choice.weight for choice in config.datasets]
+        self.batches = Batches(self.stores, recipe, config.seed, network.size_multiple, group.device, weights)
         self.total = min(filter(None, (recipe.epochs * self.batches.steps_per_epoch, recipe.steps)))
-        self.learner = Learner(network, recipe, self.compute, team, config.seed, self.total)
-        reused = recipe.views and self.total * recipe.batch_size > len(self.store) * recipe.views
-        self.load = EncodedViews(self.batches, self._encode).load if reused else self.batches.load
-        self.validation = (
-            Validation(dataset, self.learner, progress) if recipe.hold_out and dataset.split("val") else None
-        )
+        self.learner = Learner(network, self.card.kind, recipe, self.compute, group, config.seed, self.total)
+        reused = recipe.views and self.total * recipe.batch_size > self.batches.frame_count * recipe.views
+        self.load = FeatureCache(self.batches, self._encode).load if reused else self.batches.load
+        validates = recipe.hold_out and any(dataset.split("val") for dataset in datasets)
+        self.validation = Validation(datasets, self._open_store, self.learner, progress) if validates else None
 
-        sampled = self.store.read(list(range(0, len(self.store), max(1, len(self.store) // 8))))
-        self.fov = statistics.median_low(stored_camera(record).long_fov for record in sampled)
-        self.pending: dict[str, Tensor] = {}
-        self.pending_steps = 0
-        self.note = ""
+        first = self.stores[0]
+        sampled = first.read(list(range(0, len(first), max(1, len(first) // 8))))
+        self.card = replace(self.card, fov=statistics.median_low(stored_camera(r).long_fov for r in sampled))
+        self.trained_on = torch.tensor([frame.identity() for store in self.stores for frame in store.frames])
+        self.data_digest = ",".join(describe_frames(store.dataset, store.frames) for store in self.stores)
+        self.pending: Losses = {}
+        self.note, self.has_learned = "", False
+
+    def _open_store(self, dataset: Dataset, frames: list[Frame], recipe: Recipe) -> FrameStore:
+        check = _check_pair if recipe.check_pairs else None
+        return FrameStore(dataset, frames, recipe, self.card.reads, self.progress, check=check)
+
+    def start_from(self, parent: StoredModel) -> None:
+        """Takes over what a model knows besides its weights."""
+        if parent.descriptors is not None:
+            self.learner.bank.inherit(parent.descriptors)
+        if parent.trained_on is not None:
+            self.trained_on = torch.cat([self.trained_on, parent.trained_on])
+        if self.config.recipe.anchor:
+            self.learner.anchor_here()
 
     def run(self, folder: RunFolder) -> bool:
         """Trains from the folder's state, if it has one. Returns whether it reached the end."""
-        learner = self.learner
-        kept_bytes = self._restore(folder)
-        journal = Journal(folder, kept_bytes, learner.step) if self.team.leads else None
+        learner, kept_bytes, logger = self.learner, self._restore(folder), None
+        if self.group.is_rank_zero:
+            with replacing(folder.config) as draft:
+                draft.write_text(self.config.to_toml(), encoding="utf-8")
+            logger = RunLogger(folder, kept_bytes, learner.step)
+            if learner.step:  # the model file may have been deleted, or be a step ahead of the state
+                write_model(folder.model, self._model(learner.network.own_weights()))
+        if self.config.init and self.validation and not learner.step:
+            self._validate(logger)
         with stop_requests() as stop, self.progress.task("Training", self.total, learner.step) as advance:
             while learner.step < self.total:
                 self.step()
-                stopping = self._between_steps(journal, stop.is_set())
+                stopping = self._between_steps(logger, stop.is_set())
                 advance(self.note)
                 if stopping:
                     break
         return learner.step >= self.total
 
     def step(self) -> None:
-        picks = self.team.share(self.batches.picks(self.learner.step))
+        picks = self.group.share(self.batches.picks(self.learner.step))
         count = self.config.recipe.accumulate
         parts = [picks[index::count] for index in range(count)]
-        terms = self.learner.take_step(
-            [self.load(part) for part in parts], [[frame for frame, _ in part] for part in parts]
-        )
-        self.pending = {name: term + self.pending.get(name, 0) for name, term in terms.items()}
-        self.pending_steps += 1
+        terms = self.learner.take_step(list(map(self.load, parts)), [list(map(self._slot, part)) for part in parts])
+        self.pending = added(self.pending, terms)
+
+    def _slot(self, pick: Pick) -> int | None:
+        """The frame's number among all the run's, if it has depth in metres."""
+        metric = self.stores[pick.store].frames[pick.frame].target_kind == Kind.DEPTH
+        return sum(map(len, self.stores[: pick.store])) + pick.frame if metric else None
 
     def _due(self, step: int) -> tuple[bool, bool]:
         """Whether to validate, and whether to save, after this step."""
@@ -108,68 +138,89 @@ class Training:
         validates = step == self.total or step % (period * self.config.recipe.validate_every) == 0
         return validates, validates or any(step % every == 0 for every in (period, self.config.save_every) if every)
 
-    def _between_steps(self, journal: Journal | None, stop_requested: bool) -> bool:
+    def _between_steps(self, logger: RunLogger | None, stop_requested: bool) -> bool:
         """Returns whether to stop."""
         step = self.learner.step
         validates, saves = self._due(step)
-        # A team can agree to stop only at the steps where all of it meets anyway.
-        if not (saves or step % STEPS_PER_ROW == 0 or (stop_requested and self.team.size == 1)):
+        # Ranks can agree to stop only at the steps where all of them meet anyway.
+        if not (saves or step % STEPS_PER_ROW == 0 or (stop_requested and self.group.size == 1)):
             return False
-        stopping = any(self.team.gather(stop_requested))
-
-        rows = {"train": self._take_row()}
-        self.note = f"epoch {math.ceil(step / self.batches.steps_per_epoch)}, loss {rows['train']['loss']:.4f}"
+        stopping, row = any(self.group.gather(stop_requested)), self._take_row()
+        self.note = f"epoch {math.ceil(step / self.batches.steps_per_epoch)}, loss {row['loss']:.4f}"
+        if saves or stopping:
+            self.learner.bank.synchronise()
+        if logger:
+            logger.record(step, "train", row)
         if validates and self.validation:
-            rows["val"] = scores = self.validation.run(self._predictor())
-            log.info("Step %d, val: %s", step, ", ".join(f"{n} {scores[n]:.4f}" for n in HEADLINES if n in scores))
-        if journal:
-            for split, row in rows.items():
-                journal.record(step, split, row)
-            if validates:
-                journal.report(self._predictor(), (self.validation or self.store).frames)
-            if saves or stopping:
-                journal.save(self.learner, self._card(), {"frames": len(self.store)})
+            self._validate(logger)
+        if logger and validates:
+            self.learner.network.eval()
+            logger.report(self._predictor(), (self.validation or self.stores[0]).frames)
+        if logger and (saves or stopping):
+            self._save(logger.folder)
         return stopping
 
+    def _validate(self, logger: RunLogger | None) -> None:
+        assert self.validation
+        scores = self.validation.run(self._predictor())
+        log.info("Step %d, val: %s", self.learner.step, ", ".join(f"{n} {scores[n]:.4f}" for n in headlines(scores)))
+        if logger:
+            logger.record(self.learner.step, "val", scores)
+
     def _take_row(self) -> dict[str, float]:
-        sums = self.team.add(torch.stack(list(self.pending.values())))
-        row = loss_row(dict(zip(self.pending, (sums / self.pending_steps).cpu(), strict=True)), self.learner)
-        self.pending, self.pending_steps = {}, 0
+        terms, self.pending = self.pending, {}
+        totals = self.group.add(
+            torch.stack([torch.stack([t.sum.float(), t.count.float()]) for t in terms.values()])
+        ).cpu()
+        row = loss_row({n: t._replace(sum=s, count=c) for (n, t), (s, c) in zip(terms.items(), totals, strict=True)})
         weights = [weight.detach().sum() for weight in self.learner.network.parameters() if weight.requires_grad]
         if not (math.isfinite(row["loss"]) and torch.stack(weights).isfinite().all()):
             raise DepthcliError(
                 f"The loss or the weights stopped being finite by step {self.learner.step}. "
                 "The last good checkpoint, if there is one, is kept. Try a lower --lr."
             )
+        if self.learner.step >= STEPS_PER_ROW and not self.has_learned and not totals[:, 1].any():
+            labels = ", ".join(dict.fromkeys(key for store in self.stores for key in store.layout.labels))
+            raise DepthcliError(f"The loss of {self.config.model} uses none of the data's labels: {labels}.")
+        self.has_learned = self.has_learned or bool(totals[:, 1].any())
         return row
 
+    def _checkpoint(self, metrics_bytes: int) -> Checkpoint:
+        frames, settings = self.batches.frame_count, self.config.fixed_settings()
+        return Checkpoint(self.learner.step, metrics_bytes, frames, settings, self.data_digest)
+
+    def _save(self, folder: RunFolder) -> None:
+        # The model goes first, so a state that says "finished" always has its model.
+        write_model(folder.model, self._model(self.learner.network.own_weights()))
+        state = self.learner.state() | {"trained_on": self.trained_on}
+        write_checkpoint(folder, self._checkpoint(folder.metrics.stat().st_size), state)
+
     def _restore(self, folder: RunFolder) -> int:
-        """Returns how much of the metrics file belongs to the state. Only the leader needs the folder."""
-        saved = self.team.from_leader(read_tensors(folder.state) if self.team.leads and folder.state.exists() else None)
+        """Returns how much of the metrics file belongs to the state. Only rank 0 needs the folder."""
+        saved = self.group.from_rank_zero(read_checkpoint(folder) if self.group.is_rank_zero else None)
+        self.has_learned = saved is not None
         if saved is None:
             return 0
-        state, header = saved
-        if header["frames"] != len(self.store):
-            raise DepthcliError(
-                f"{folder.path}: it was trained on {header['frames']} frames, and there are now {len(self.store)}. "
-                f"To go on with the changed data, start a new run with --init {folder.path}."
-            )
-        self.learner.restore(state, header["step"], folder.state)
-        log.info("Resuming at step %d of %d.", header["step"], self.total)
-        return int(header["metrics_bytes"])
+        checkpoint, state = saved
+        checkpoint.check_continues(self._checkpoint(0), self.total, folder)
+        with reading(folder.state, "this run's state"):
+            self.learner.restore(state, checkpoint.step, folder.state)
+        self.trained_on = state.get("trained_on", self.trained_on).clone()
+        log.info("Resuming at step %d of %d.", checkpoint.step, self.total)
+        return checkpoint.metrics_bytes
 
     def _encode(self, views: Views) -> Tensor | None:
         with torch.no_grad(), self.compute.autocast():
-            return self.learner.network.encode(views)
+            return self.learner.network.eval().encode(views)
 
-    def _card(self) -> ModelCard:
-        config = self.config
-        card = trained_card(config.spec, self.learner.network, config.model_options, config.recipe.size)
-        return replace(
-            card, fov=self.fov, training={"data": config.data, "frames": len(self.store), "steps": self.learner.step}
+    def _model(self, weights: dict[str, Tensor]) -> StoredModel:
+        data = "+".join(choice.name for choice in self.config.datasets)
+        card = replace(
+            self.card, training={"data": data, "frames": self.batches.frame_count, "steps": self.learner.step}
         )
+        return StoredModel(card, weights, self.learner.bank.descriptors, self.trained_on.unique())
 
     def _predictor(self) -> Predictor:
         return Predictor(
-            Model(self.config.model, self.learner.network, self._card(), self.learner.familiar), self.compute
+            self.config.model, self._model({}), TorchRuntime(self.learner.network, self.card.size, self.compute)
         )

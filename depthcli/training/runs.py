@@ -3,27 +3,31 @@
 import logging
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from depthcli.data.opening import open_dataset, warn_of_problems
+from depthcli.data.choices import DataChoice
+from depthcli.data.dataset import Dataset
+from depthcli.data.opening import check_inputs, open_dataset, warn_of_problems
 from depthcli.errors import DepthcliError, UsageError
-from depthcli.io.files import replacing
 from depthcli.io.model_file import StoredModel
-from depthcli.io.run_folder import RunFolder, default_run_folder
-from depthcli.plugin.models import build_network, find_stored
+from depthcli.io.run_folder import RunFolder, claim_new_folder, latest_folder
+from depthcli.kinds import Kind
+from depthcli.plugin.models import build_network, find_stored, saved_options, spec_of
+from depthcli.plugin.network import Network
 from depthcli.progress import SILENT, Progress
+from depthcli.training.checkpoints import check_same_settings
 from depthcli.training.config import RunConfig, make_config, overlay, read_settings, recipes_of
+from depthcli.training.logger import compare_with_start
 from depthcli.training.loop import Training
-from depthcli.training.team import join_team
+from depthcli.training.process_group import join_group
 
 log = logging.getLogger("depthcli")
 GENTLER = 5
 """With --init, the recipe's learning rate is divided by this: the full one would undo the weights."""
-MAY_CHANGE = {"epochs", "steps", "save_every", "root", "accumulate", "validate_every", "precision"}
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,8 @@ class Run:
     folder: Path
     finished: bool
     """False if Ctrl-C or SIGTERM stopped it. It is saved either way."""
+    got_worse: bool = False
+    """It validates worse than the model that it started from."""
 
 
 def train(
@@ -45,68 +51,88 @@ def train(
 ) -> Run:
     """Trains a model. `settings` are the keys of a run's config.toml, and override those in `config`."""
     given = overlay(read_settings(Path(config)) if config else {}, {"model": model, **settings})
-    with join_team(device) as team, ExitStack() as held:
-        run_config, folder = team.from_leader(plan_run(given, out, resume) if team.leads else (None, None))
-        assert run_config and folder
-        dataset = open_dataset(
-            run_config.data, run_config.root, stereo=run_config.spec.stereo, **run_config.data_options
-        )
-        warn_of_problems(dataset.problems)
-        if not dataset.stereo and any(frame.camera is None for frame in dataset.frames):
-            log.warning(
-                "The data gives no camera, so EXIF or else a 63° view is assumed. Give --intrinsics if you can."
-            )
-
+    with join_group(device) as group, ExitStack() as held:
+        run_config, folder = group.from_rank_zero(plan_run(given, out, resume) if group.is_rank_zero else (None, None))
+        assert run_config
+        datasets = [_open(choice, run_config) for choice in run_config.datasets]
         torch.manual_seed(run_config.seed)
         network = build_network(run_config.spec, run_config.model_options)
-        if team.leads and run_config.init and not folder.state.exists():
-            network.load_own_weights(_initial(run_config.init, run_config.model).weights, run_config.init)
-        if team.leads:
-            held.enter_context(folder.locked())
-            _check_unused(folder, resume)
-        training = Training(run_config, network, dataset, team, progress if team.leads else SILENT)
-        if team.leads:
-            with replacing(folder.config) as draft:
-                draft.write_text(run_config.to_toml(), encoding="utf-8")
-        precision = str(training.compute.dtype).removeprefix("torch.")
+        parent = None
+        if group.is_rank_zero:
+            if run_config.init and not (folder and folder.state.exists()):
+                parent = _initial(run_config.init, run_config)
+                _load_parent(network, parent, run_config)
+            if folder:
+                held.enter_context(folder.locked())
+                _check_unused(folder, resume)
+            else:
+                folder = held.enter_context(claim_new_folder(run_config.label))
+        folder = group.from_rank_zero(folder)
+        assert folder
+
+        training = Training(run_config, network, datasets, group, progress if group.is_rank_zero else SILENT)
+        if parent := group.from_rank_zero(parent):
+            training.start_from(parent)
         log.info(
             "Training %s on %d frames for %d steps, on %s in %s, into %s",
-            run_config.model, len(training.store), training.total, team.device, precision, folder.path,
+            run_config.model, training.batches.frame_count, training.total, group.device,
+            str(training.compute.dtype).removeprefix("torch."), folder.path,
         )  # fmt: skip
-        return Run(folder.path, training.run(folder))
+        finished = training.run(folder)
+        worse = bool(
+            finished and group.is_rank_zero and run_config.init and compare_with_start(folder, run_config.init)
+        )
+        return Run(folder.path, finished, worse)
 
 
-def plan_run(given: Mapping[str, Any], out: str | Path | None, resume: bool) -> tuple[RunConfig, RunFolder]:
-    if out is None:
-        named = make_config(given)
-        folder = default_run_folder(named.model, named.data, resume)
-    else:
-        folder = RunFolder(Path(out))
-    _check_unused(folder, resume)
-    if folder.config.exists():
+def plan_run(given: Mapping[str, Any], out: str | Path | None, resume: bool) -> tuple[RunConfig, RunFolder | None]:
+    """There is no folder yet for a new run that names none."""
+    folder = RunFolder(Path(out)) if out is not None else latest_folder(make_config(given).label) if resume else None
+    if folder:
+        _check_unused(folder, resume)
+    if folder and folder.config.exists():
         saved = read_settings(folder.config)
-        before, config = make_config(saved).settings(), make_config(overlay(saved, given))
-        for name, value in config.settings().items():
-            if name not in MAY_CHANGE and value != before.get(name):
-                raise UsageError(
-                    f"{folder.path} was started with {name} = {before.get(name)!r}; it cannot resume with {value!r}."
-                )
+        before, config = make_config(saved).fixed_settings(), make_config(overlay(saved, given))
+        check_same_settings(before, config.fixed_settings(), folder)
         return config, folder
     config = make_config(given)
     if config.init:  # its weights fit only the options that it was built with
-        options = _initial(config.init, config.model).card.options | recipes_of(config.spec)[config.recipe_name].options
+        options = saved_options(config.spec, _initial(config.init, config).card, config.init)
+        options |= recipes_of(config.spec)[config.recipe_name].options
         config = make_config(overlay({"model_options": options, "lr": config.recipe.lr / GENTLER}, given))
     return config, folder
 
 
-def _initial(name: str, model: str) -> StoredModel:
+def _open(choice: DataChoice, config: RunConfig) -> Dataset:
+    dataset = open_dataset(choice.name, choice.root, **choice.options)
+    warn_of_problems(dataset.problems)
+    if not choice.hold_out:
+        dataset = dataset.replace(frames=[replace(f, split="train") if f.split == "val" else f for f in dataset])
+    check_inputs(dataset, config.spec.reads)
+    if any(frame.camera is None and frame.target_kind == Kind.DEPTH for frame in dataset.frames):
+        log.warning("The data gives no camera, so EXIF or else a 63° view is assumed. Give --intrinsics if you can.")
+    return dataset
+
+
+def _initial(name: str, config: RunConfig) -> StoredModel:
     stored = find_stored(name)
-    if stored.card.model != model:
-        raise UsageError(f"--init {name} is a {stored.card.model} model, which cannot start a {model} run.")
+    if spec_of(stored.card, name).factory != config.spec.factory:
+        raise UsageError(f"--init {name} is a {stored.card.model} model, which cannot start a {config.model} run.")
     return stored
+
+
+def _load_parent(network: Network, parent: StoredModel, config: RunConfig) -> None:
+    """Layers that this run's options add to the parent's start afresh."""
+    before = saved_options(config.spec, parent.card, config.init)
+    reshaped = any(config.model_options[name] != value for name, value in before.items())
+    network.load_own_weights((network.own_weights() if reshaped else {}) | parent.weights, config.init)
 
 
 def _check_unused(folder: RunFolder, resume: bool) -> None:
     if not folder.is_blank() and not (resume and folder.is_resumable()):
-        advice = "Choose another --out" + ", or add --resume to go on with it" * folder.is_resumable()
+        advice = (
+            "Choose another --out, or add --resume to go on with it"
+            if folder.is_resumable()
+            else "Choose another --out"
+        )
         raise DepthcliError(f"{folder.path} is not empty, and nothing in it will be overwritten. {advice}.")

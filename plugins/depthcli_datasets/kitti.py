@@ -53,11 +53,11 @@ def _depth(root: Path, folders: dict[Path, list[str]], problems: list[str]) -> l
     calibrations: Files = {}
     listed: set[str] = set()
     for folder, names in folders.items():
-        pictures = keyed(folder, r"(\d+)\.(?:png|jpg)", names)
+        photos = keyed(folder, r"(\d+)\.(?:png|jpg)", names)
         if folder.parts[-2:] == ("image_02", "data"):
-            images |= {f"{folder.parts[-3]}/{int(key)}": path for key, path in pictures.items()}
+            images |= {f"{folder.parts[-3]}/{int(key)}": path for key, path in photos.items()}
         elif folder.parts[-3:] == ("proj_depth", "groundtruth", "image_02"):
-            depths |= {f"{folder.parts[-4]}/{int(key)}": path for key, path in pictures.items()}
+            depths |= {f"{folder.parts[-4]}/{int(key)}": path for key, path in photos.items()}
         if "calib_cam_to_cam.txt" in names:
             calibrations[folder.name] = folder / "calib_cam_to_cam.txt"
         for path in keyed(folder, EIGEN_LISTS, names).values():
@@ -66,8 +66,8 @@ def _depth(root: Path, folders: dict[Path, list[str]], problems: list[str]) -> l
     test_drives = {key.partition("/")[0] for key in listed}
     calibration_in = cache(read_calibration)
     frames = []
-    # Each drive's first and last five pictures have no depth, so pictures without it are no problem.
-    for image, depth in paired(problems, picture={k: v for k, v in images.items() if k in depths}, depth=depths):
+    # Each drive's first and last five images have no depth, so images without it are no problem.
+    for image, depth in paired(problems, photo={k: v for k, v in images.items() if k in depths}, depth=depths):
         drive = image.parts[-4]
         if drive in test_drives:
             if f"{drive}/{int(image.stem)}" not in listed:

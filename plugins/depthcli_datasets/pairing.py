@@ -32,10 +32,10 @@ def paired(problems: list[str], **roles: Files) -> Iterator[tuple[Path, ...]]:
     return (files for _, files in paired_by_key(problems, roles))
 
 
-def name_below(root: Path, picture: Path) -> str:
+def name_below(root: Path, image: Path) -> str:
     """A frame's name. String slicing, because Path.relative_to would dominate the time to index."""
-    below = picture.name if picture == root else str(picture).removeprefix(str(root))
-    return below.removesuffix(picture.suffix).replace("\\", "/").lstrip("/")
+    below = image.name if image == root else str(image).removeprefix(str(root))
+    return below.removesuffix(image.suffix).replace("\\", "/").lstrip("/")
 
 
 def walk_root(root: Path) -> Iterable[tuple[Path, list[str], list[str]]]:

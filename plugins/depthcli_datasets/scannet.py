@@ -147,7 +147,7 @@ def _exported_camera(path: Path, image: Path, depth: Path) -> Camera:
         )
     for_depth = "depth" in path.name or path.name == "_info.txt"
     cx, cy = found.centre or (0, 0)
-    # The exporter can shrink the pictures without rescaling the matrix. The principal point tells.
+    # The exporter can shrink the images without rescaling the matrix. The principal point tells.
     sizes = read_size(depth if for_depth else image), DEPTH_SIZE, COLOUR_SIZE
     size = next((size for size in sizes if abs(2 * cx / size[0] - 1) < 0.15), sizes[0])
     return Camera(found.fx, found.fy, cx, cy, *size)

@@ -11,7 +11,7 @@ SIZE = (960, 540)
 
 
 def open_sceneflow(root: Path, rendering: str) -> Dataset:
-    tops = {f"frames_{rendering}pass": "picture", f"frames_{rendering}pass_webp": "picture", "disparity": "disparity"}
+    tops = {f"frames_{rendering}pass": "image", f"frames_{rendering}pass_webp": "image", "disparity": "disparity"}
     found: dict[tuple[str, str], Files] = defaultdict(dict)
     for folder, _, names in walk(root):
         top = next((at for at in reversed(range(len(folder.parts))) if folder.parts[at] in tops), None)
@@ -20,10 +20,10 @@ def open_sceneflow(root: Path, rendering: str) -> Dataset:
             files = keyed(folder, r"(\d+)\.(?:png|webp|pfm)", names)
             found[tops[folder.parts[top]], folder.name] |= {f"{scene}/{key}": path for key, path in files.items()}
 
-    scenes = {path: key.rpartition("/")[0] for key, path in found["picture", "left"].items()}
+    scenes = {path: key.rpartition("/")[0] for key, path in found["image", "left"].items()}
     problems: list[str] = []
     frames = []
-    views = {side: found["picture", side] for side in ("left", "right")}
+    views = {side: found["image", side] for side in ("left", "right")}
     for left, right, disparity in paired(problems, **views, disparity=found["disparity", "left"]):
         scene = scenes[left]
         frames.append(

@@ -14,7 +14,7 @@ PREFIX = struct.Struct("<IQ")
 HEADER = struct.Struct("<128x16f64x2i4IfQ")
 """The depth camera's matrix, two compressions, two sizes, the depth's units, and the frame count."""
 FRAME = struct.Struct("<80x2Q")
-"""The byte counts of colour and depth. The pose is skipped: depth from one picture needs none."""
+"""The byte counts of colour and depth. The pose is skipped: depth from one image needs none."""
 LONGEST_SIDE = 8192
 RAW, ZLIB = 0, 1
 
@@ -69,7 +69,7 @@ class Recording:
 
     def colour(self, number: int, offset: int, count: int) -> Array:
         name = f"{self.path}, frame {number}"
-        with reading(name, "a picture"):
+        with reading(name, "an image"):
             data = self._bytes(offset, count)
             return (
                 np.frombuffer(data, np.uint8).reshape(self.colour_shape)

@@ -41,7 +41,7 @@ def _read_depth(path: Path) -> Array:
 
 
 def _read_registered(path: Path) -> Array:
-    """Moves each point to its nearest colour pixel, with a z-buffer. Pixels that get none are unknown."""
+    """Moves each point to its nearest colour pixel, with a z-buffer. Pixels that get none are invalid."""
     depth = _read_depth(path)
     height, width = depth.shape
     rays = DEPTH_CAMERA.resized((width, height)).rays()

@@ -42,7 +42,7 @@ def _place(image: Path) -> str:
 
 def _depth(root: Path, parts: dict[str, Files], rendering: str, problems: list[str]) -> list[Frame]:
     frames = []
-    for image, depth in paired(problems, picture=parts[rendering] or parts[f"{rendering}_left"], depth=parts["depth"]):
+    for image, depth in paired(problems, photo=parts[rendering] or parts[f"{rendering}_left"], depth=parts["depth"]):
         file = parts["camdata_left"].get(_key(image))
         camera = partial(_camera_of, file, image) if file else None
         files = (depth, file) if file else (depth,)

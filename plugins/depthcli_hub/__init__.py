@@ -1,4 +1,4 @@
-"""Any depth model that transformers has."""
+"""Depth Anything, DPT, ZoeDepth, GLPN and Depth Pro, from the hub."""
 
 from collections.abc import Callable
 
@@ -18,6 +18,7 @@ OPTIONS = (
         at_prediction=True,
     ),
     Option("metres", False, ""),
+    # The model's config, under the name that model files store it by.
     Option("blueprint", None, "", str),
 )
 NETWORK = "depthcli_hub.network:HubNetwork"
@@ -31,13 +32,14 @@ def _source(default: str | None) -> Option:
 def register_models(register: Callable[[ModelSpec], None]) -> None:
     register(
         ModelSpec(
-            "hf", "hf:OWNER/MODEL or hf:FOLDER runs a depth model from transformers, with its own kind.", NETWORK,
+            "hf", "hf:OWNER/MODEL or hf:FOLDER runs Depth Anything, DPT, ZoeDepth, GLPN or Depth Pro.", NETWORK,
             (_source(None), *OPTIONS), recipe=RECIPE, pretrained=True, licence="each model's own", argument="source",
         )
     )  # fmt: skip
     register(
         ModelSpec(
-            "depth-anything", "Depth Anything V2 Small: the one for outdoor and general photos.", NETWORK,
+            "depth-anything", "Depth Anything V2 Small: the finest detail, with no scale.",
+            "depthcli_hub.depth_anything:build",
             (_source("depth-anything/Depth-Anything-V2-Small-hf"), *OPTIONS), "inverse", RECIPE, pretrained=True,
             licence="Apache-2.0",
         )

@@ -35,24 +35,28 @@ def load_pretrained(source: str) -> tuple[Any, dict[str, Any]]:
         if absent := sorted(name for name in found["missing_keys"] if "head" in name.partition(".")[0]):
             raise ValueError(f"it has no weights for {absent[0]}")
         settings = json.loads(settings_file.read_bytes())
+    warn_of_licence(source)
+    return model, settings
+
+
+def warn_of_licence(source: str) -> None:
     if NON_COMMERCIAL.search(source):
         logging.getLogger("depthcli").warning(
             "%s is for non-commercial use only (CC BY-NC 4.0). The Small model is Apache-2.0.", source
         )
-    return model, settings
 
 
-def to_blueprint(model: Any, settings: dict[str, Any]) -> str:
+def to_config(model: Any, settings: dict[str, Any]) -> str:
     """All but the weights, so that a fine-tuned model's file needs nothing else."""
     config = json.loads(model.config.to_json_string(use_diff=False))
     config.pop("_name_or_path", None)
     return json.dumps({"model": config, "processor": settings})
 
 
-def from_blueprint(blueprint: str) -> tuple[Any, dict[str, Any]]:
+def from_config(text: str) -> tuple[Any, dict[str, Any]]:
     transformers = _transformers()
-    with reading("The model file's blueprint", "a transformers configuration"), tempfile.TemporaryDirectory() as folder:
-        parts = json.loads(blueprint)
+    with reading("The model file's config", "a transformers configuration"), tempfile.TemporaryDirectory() as folder:
+        parts = json.loads(text)
         Path(folder, "config.json").write_text(json.dumps(parts["model"]))
         config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
         model = transformers.AutoModelForDepthEstimation.from_config(config, trust_remote_code=False)

@@ -1,4 +1,4 @@
-"""Models for depth from one picture."""
+"""Models for depth from one image."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -20,15 +20,23 @@ DINO = ModelSpec(
     "depthcli_mono.dino.network:Dino",
     options=(
         Option("encoder", "facebook/dinov2-small", "A DINOv2 or ResNet on the hub, or its folder.", at_prediction=True),
-        Option("adapted_layers", 0, "How many of DINOv2's last layers get low-rank adapters.", minimum=0),
-        Option("tune", False, "Train the adapters too, which is several times slower."),
+        Option("adapted_layers", 0, "How many of DINOv2's last layers get LoRA.", minimum=0),
+        Option("tune", False, "Train LoRA too, which is several times slower."),
+        Option("sky", True, "Find the sky too.", formerly=False),
+        Option("encoder_checksum", None, "", str),
     ),
     recipe=DINO_QUICK,
     other_recipes={"full": DINO_FULL},
     weights=Path(__file__).parent / "dino" / "nyu.safetensors",
     licence="Apache-2.0; trained on NYU Depth v2",
     default=True,
+    writes=("sky",),
 )
+DINO_INDOOR = replace(
+    DINO, name="dino-indoor", summary="dino as trained on NYU's rooms alone.", recipe=None, other_recipes={},
+    weights=Path(__file__).parent / "dino" / "nyu.safetensors", licence="Apache-2.0; trained on NYU Depth v2",
+    default=False, writes=(),
+)  # fmt: skip
 
 EIGEN_JOINT = Recipe(
     epochs=8, optimizer="muon", lr=2e-4, weight_decay=0.1, size=(304, 228), target_size=(74, 55), zoom=1.25,
@@ -66,5 +74,5 @@ SIMPLE = ModelSpec(
 
 @hookimpl
 def register_models(register: Callable[[ModelSpec], None]) -> None:
-    for spec in (DINO, EIGEN, SIMPLE):
+    for spec in (DINO, DINO_INDOOR, EIGEN, SIMPLE):
         register(spec)

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import conv2d, interpolate, pad
 
-from depthcli import Network, Output, Recipe, Truth, Views
-from depthcli_mono.losses import log_errors, normal_term
+from depthcli import Network, Output, Recipe, Terms, Truth, Views, log_errors, masked_loss
 
 INPUT, OUTPUT = (228, 304), (55, 74)
 DENSE_INPUTS = 256 * 6 * 8
@@ -34,7 +33,7 @@ def _standardised(image: Tensor) -> Tensor:
 
 class WideLinear(nn.Linear):
     """On the CPU, casting so many weights costs more than bfloat16 saves, and a thin float32 product is slow.
-    With the weights as the picture and the batch as the filters, it is a convolution, which is fast."""
+    With the weights as the image and the batch as the filters, it is a convolution, which is fast."""
 
     def forward(self, input: Tensor) -> Tensor:
         if input.device.type != "cpu" or not self.training:
@@ -116,12 +115,12 @@ class Eigen(Network):
                 log_depth = _to_one_channel(hidden.float(), self.fine4)
         return (log_depth.float() + MEAN_LOG_DEPTH).clamp(-7, 7).exp() * views.zoom
 
-    def loss(self, output: Output, truth: Truth, recipe: Recipe) -> dict[str, Tensor]:
-        if not self.scale_invariant:
-            return super().loss(output, truth, recipe)
-        errors, means, known = log_errors(output.values, truth.values)
-        depth = (errors.square() - 0.5 * means.square() * known).sum() / known.sum().clamp(min=1)
-        return {"depth": depth, "normal": normal_term(output, truth, recipe)}
+    def loss(self, output: Output, truth: Truth, recipe: Recipe) -> Terms:
+        terms = dict(super().loss(output, truth, recipe))
+        if self.scale_invariant:
+            errors, means, valid = log_errors(output.values, truth.values)
+            terms["depth"] = masked_loss(errors.square() - 0.5 * means.square(), valid)
+        return terms
 
     def rate_groups(self) -> Iterable[tuple[Iterable[nn.Parameter], float]]:
         parts = self.coarse_convolutions, self.coarse_dense, self.fine1, self.fine3, self.fine4

@@ -4,10 +4,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import conv2d, interpolate, relu
 
-from depthcli import Network, Views
+from depthcli import Network, UsageError, Views
 
 USUAL_DEPTH = 2.5
 STATISTICS_STRIDE = 3
+SHORTEST_SIDE = 32
 
 
 def _encoder_block(inputs: int, outputs: int, pool: int) -> list[nn.Module]:
@@ -41,6 +42,8 @@ class Simple(Network):
 
     def forward(self, views: Views) -> Tensor:
         height, width = views.image.shape[-2:]
+        if min(height, width) < SHORTEST_SIDE:
+            raise UsageError(f"simple needs a size of at least {SHORTEST_SIDE}×{SHORTEST_SIDE}, not {width}×{height}.")
         if self.training:
             convolution, norm, *_ = self.encoder
             assert isinstance(convolution, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d)

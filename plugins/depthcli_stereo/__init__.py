@@ -21,8 +21,9 @@ STEREO = ModelSpec(
         size=(288, 160), zoom=1.3, zoom_share=0.4, validate_every=5,
     ),
     weights=Path(__file__).parent / "matcher" / "synthetic.safetensors",
-    licence="Apache-2.0; trained on rendered pairs, textured with NYU Depth v2's pictures",
+    licence="Apache-2.0; trained on rendered pairs, textured with NYU Depth v2's images",
     default=True,
+    writes=("confidence",),
 )  # fmt: skip
 
 LATE_FUSION = ModelSpec(
@@ -32,6 +33,7 @@ LATE_FUSION = ModelSpec(
     options=(
         Option("encoder", "microsoft/resnet-50", "A ResNet on the hub, or its folder.", at_prediction=True),
         Option("train_filters", False, "Train the encoder too."),
+        Option("encoder_checksum", None, "", str),
     ),
     kind="disparity",
     recipe=Recipe(
@@ -49,6 +51,7 @@ SGBM = ModelSpec(
     recipe=None,
     pretrained=True,
     licence="none needed",
+    writes=("confidence",),
 )
 
 

@@ -1,5 +1,6 @@
 """The classic experiment: each view is encoded alone, and two linear layers join them into a disparity map."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Self
 
@@ -8,18 +9,30 @@ from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, interpolate, layer_norm, pad
 from torch.utils.checkpoint import checkpoint
 
-from depthcli import Network, Output, Recipe, Truth, Views, imagenet_scaled, load_resnet
+from depthcli import (
+    ModelCard,
+    Network,
+    Output,
+    Recipe,
+    Terms,
+    Truth,
+    Views,
+    check_encoder,
+    imagenet_scaled,
+    load_resnet,
+    masked_loss,
+)
 
 PATCH, STEP = 224, 112
 HIDDEN, MAP_SIDE = 512, 56
 TILES_AT_ONCE = 2
 
 
-def cut_tiles(pictures: Tensor) -> Tensor:
+def cut_tiles(images: Tensor) -> Tensor:
     """From (B, 3, H, W) to (B, rows, columns, 3, PATCH, PATCH). Neighbours overlap by half."""
-    height, width = pictures.shape[2:]
+    height, width = images.shape[2:]
     rows, columns = (torch.sym_max(2, (side + STEP - 1) // STEP) for side in (height, width))
-    padded = pad(pictures, (0, columns * STEP - width, 0, rows * STEP - height), "replicate")
+    padded = pad(images, (0, columns * STEP - width, 0, rows * STEP - height), "replicate")
     return padded.unfold(2, PATCH, STEP).unfold(3, PATCH, STEP).permute(0, 2, 3, 1, 4, 5)
 
 
@@ -40,12 +53,16 @@ def blend_tiles(tiles: Tensor) -> Tensor:
 class LateFusion(Network):
     bfloat16_safe = True
 
-    def __init__(self, encoder: str, train_filters: bool) -> None:
+    def __init__(self, encoder: str, encoder_checksum: str | None, train_filters: bool) -> None:
         super().__init__()
         self.encoder, self.train_filters = load_resnet(encoder).requires_grad_(train_filters), train_filters
         self.fetched = () if train_filters else ("encoder",)
+        self.encoder_checksum = check_encoder(encoder, encoder_checksum)
         features = 2 * 4 * self.encoder.config.hidden_sizes[-1]
         self.head = nn.Sequential(nn.Linear(features, HIDDEN), nn.Linear(HIDDEN, MAP_SIDE**2))
+
+    def amend_card(self, card: ModelCard) -> ModelCard:
+        return replace(card, options=card.options | {"encoder_checksum": self.encoder_checksum})
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode).encoder.eval()  # a few patches are too few for batch statistics
@@ -76,7 +93,6 @@ class LateFusion(Network):
         tiles = interpolate(maps, (PATCH, PATCH), mode="bilinear").view(*features.shape[:3], PATCH, PATCH)
         return blend_tiles(tiles)[:, : views.image.shape[2], : views.image.shape[3]]
 
-    def loss(self, output: Output, truth: Truth, recipe: Recipe) -> dict[str, Tensor]:
-        """The sum of squared differences, over the count of known pixels so that holes do not change the rate."""
-        known = truth.values > 0
-        return {"disparity": ((output.values - truth.values) * known).square().sum() / known.sum().clamp(min=1)}
+    def loss(self, output: Output, truth: Truth, recipe: Recipe) -> Terms:
+        """The sum of squared differences, over the count of valid pixels so that holes do not change the rate."""
+        return {"disparity": masked_loss((output.values - truth.values).square(), truth.values > 0)}

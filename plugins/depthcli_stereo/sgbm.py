@@ -1,13 +1,16 @@
 """OpenCV's semi-global block matcher (Hirschmüller, 2008), padded and filled so that every pixel has a disparity."""
 
 import math
+from dataclasses import replace
 
 import cv2
 import numpy as np
 import torch
 
-from depthcli import Array, Network, Output, Views, to_pixels
+from depthcli import Array, ModelCard, Network, Output, Views, to_pixels
 
+USUAL_SHARE, MARGIN = 0.25, 1.2
+"""The search covers this much of the width, or this multiple of the pair's parallax if that is more."""
 BLOCK, CHANNELS = 5, 3
 SUBPIXELS = RANGE_STEP = 16
 MOST_COSTS_FOR_EIGHT_PATHS = 2**29
@@ -25,16 +28,21 @@ def fill_from_background(disparity: Array, matched: Array) -> Array:
 
 
 class Sgbm(Network):
-    exportable = False
-
     def __init__(self, max_disparity: int | None) -> None:
         super().__init__()
         self.max_disparity = max_disparity
 
+    def amend_card(self, card: ModelCard) -> ModelCard:
+        return replace(card, exportable=False)
+
     def forward(self, views: Views) -> Output:
         assert views.right is not None
         left, right = (to_pixels(view).numpy() for view in (views.image, views.right))
-        max_disparity = self.max_disparity * views.scale if self.max_disparity else left.shape[2] / 4
+        max_disparity = (
+            self.max_disparity * views.scale
+            if self.max_disparity
+            else left.shape[2] * max(USUAL_SHARE, MARGIN * views.parallax)
+        )
         raw = np.stack([self._match(*pair, max_disparity) for pair in zip(left, right, strict=True)])
         filled = np.stack([fill_from_background(found, found >= 0) for found in raw])
         return Output(torch.from_numpy(filled), confidence=torch.from_numpy(raw >= 0))

@@ -6,7 +6,8 @@ import torch
 
 import depthcli
 from depthcli import Camera, Dataset, Frame, Recipe
-from depthcli.data.batches import Batches, EncodedViews
+from depthcli.data.batches import Batches, Pick
+from depthcli.data.feature_cache import FeatureCache
 from depthcli.data.store import FrameStore
 from support import plane
 
@@ -16,9 +17,8 @@ RECIPE = Recipe(size=(96, 96), target_size=(48, 48), zoom=2, rotation=15, colour
 
 
 def batches(dataset, recipe=RECIPE, keep_shape=True):
-    return Batches(
-        FrameStore(dataset, dataset.frames, recipe, cached=False), recipe, 0, keep_shape, torch.device("cpu")
-    )
+    store = FrameStore(dataset, dataset.frames, recipe, dataset.kind.reads, cached=False)
+    return Batches([store], recipe, 0, 1 if keep_shape else None, torch.device("cpu"))
 
 
 def wall(holes=0):
@@ -38,31 +38,31 @@ def points_of(truth):
 
 
 @pytest.mark.parametrize("keep_shape", [True, False])
-def test_picture_depth_normals_and_camera_stay_consistent(keep_shape):
-    views, truth = batches(wall(), keep_shape=keep_shape).load([(0, view) for view in range(24)])
-    points, known = points_of(truth), truth.normals.any(dim=1) & (truth.values > 0)
-    assert known.float().mean() > 0.85 and truth.intrinsics[:, 0, 0].std() > 5
+def test_image_depth_normals_and_camera_stay_consistent(keep_shape):
+    views, truth = batches(wall(), keep_shape=keep_shape).load([Pick(0, view) for view in range(24)])
+    points, valid = points_of(truth), truth.normals.any(dim=1) & (truth.values > 0)
+    assert valid.float().mean() > 0.85 and truth.intrinsics[:, 0, 0].std() > 5
     assert (truth.normals[:, 0, 24, 24] < 0).any(), "some are mirrored"
     # The wall is still a plane 2 m from the camera, with the normals that it is given.
-    assert ((points * truth.normals.permute(0, 2, 3, 1)).sum(-1)[known] - 2).abs().max() < 0.02
+    assert ((points * truth.normals.permute(0, 2, 3, 1)).sum(-1)[valid] - 2).abs().max() < 0.02
     painted = torch.nn.functional.avg_pool2d(views.image, 2)[:, 0] * 255 / 50
-    assert (painted - points.norm(dim=-1))[known].abs().max() < 0.04
+    assert (painted - points.norm(dim=-1))[valid].abs().max() < 0.04
     assert torch.allclose(views.intrinsics[:, 0, 0], 2 * truth.intrinsics[:, 0, 0])
 
 
 def test_unknown_pixels_never_blend_into_known_ones():
-    loaded = [batches(wall(holes)).load([(0, 0), (0, 1)])[1] for holes in (np.nan, np.inf, -1)]
+    loaded = [batches(wall(holes)).load([Pick(0, 0), Pick(0, 1)])[1] for holes in (np.nan, np.inf, -1)]
     assert all(torch.equal(t.values, loaded[0].values) and torch.equal(t.normals, loaded[0].normals) for t in loaded)
-    whole = batches(wall()).load([(0, 0), (0, 1)])[1].values
+    whole = batches(wall()).load([Pick(0, 0), Pick(0, 1)])[1].values
     assert ((loaded[0].values == whole) | (loaded[0].values == 0)).all() and (loaded[0].values != whole).any()
 
 
 @pytest.mark.parametrize("has_right_target", [True, False])
 def test_pairs_still_match_at_their_disparity(has_right_target):
-    dataset = depthcli.open_dataset("synthetic", stereo=True, rooms=1, clutter=0)
+    dataset = depthcli.open_dataset("synthetic", task="stereo", rooms=1, clutter=0)
     frame = dataset.frames[0] if has_right_target else replace(dataset.frames[0], right_target=None)
     recipe = Recipe(size=(192, 128), zoom=1.3, colour=0)
-    views, truth = batches(dataset.replace(frames=[frame]), recipe).load([(0, view) for view in range(12)])
+    views, truth = batches(dataset.replace(frames=[frame]), recipe).load([Pick(0, view) for view in range(12)])
 
     def mismatch(disparity):
         columns = (torch.arange(192) - disparity).round().long().clamp(0, 191)
@@ -87,8 +87,8 @@ def test_encoded_views_are_encoded_once():
         encoded.append(len(views.image))
         return views.image.mean((2, 3)).bfloat16()
 
-    cache = EncodedViews(batches(wall()), encode)
-    (first, truth), (again, same_truth) = cache.load([(0, 0), (0, 1)]), cache.load([(0, 1), (0, 0)])
+    cache = FeatureCache(batches(wall()), encode)
+    (first, truth), (again, same_truth) = cache.load([Pick(0, 0), Pick(0, 1)]), cache.load([Pick(0, 1), Pick(0, 0)])
     assert encoded == [1, 1]
     assert torch.equal(first.features, again.features.flip(0)) and torch.equal(first.image, again.image.flip(0))
     assert torch.equal(truth.normals, same_truth.normals.flip(0))

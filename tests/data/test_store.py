@@ -1,3 +1,4 @@
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -6,15 +7,16 @@ import pytest
 import depthcli
 from depthcli import Frame, Recipe
 from depthcli.data import store
+from depthcli.data.records import RecordLayout
 from depthcli.data.splits import with_splits
 from support import millimetres, rgbd_folder, save
 
 
 @pytest.fixture
 def decoded(monkeypatch):
-    names, decode = [], store.FrameStore._decode
+    names, decode = [], RecordLayout.decode
     monkeypatch.setattr(
-        store.FrameStore, "_decode", lambda self, frame: names.append(frame.name) or decode(self, frame)
+        RecordLayout, "decode", lambda self, frame, check: names.append(frame.name) or decode(self, frame)
     )
     return names
 
@@ -22,7 +24,7 @@ def decoded(monkeypatch):
 def depths(root, **options):
     dataset = depthcli.open_dataset("folder", root, **options)
     frames = store.FrameStore(dataset, dataset.frames, Recipe(size=(32, 24)))
-    return np.median(frames.read(list(range(len(frames))))["target"], axis=(1, 2)).tolist()
+    return np.median(frames.read(list(range(len(frames))))["depth"], axis=(1, 2)).tolist()
 
 
 def test_frames_are_decoded_once_even_by_two_runs_at_once(tmp_path, decoded):
@@ -67,7 +69,7 @@ def test_empty_and_broken_frames_are_named_skipped_and_counted(tmp_path, caplog)
         caplog.clear()
         assert depths(root) == [1, 4]
         assert all(
-            text in caplog.text for text in ("1.png: it has no known depth", "2.png: cannot be read", "Skipped 2 of 4")
+            text in caplog.text for text in ("1.png: it has no valid depth", "2.png: cannot be read", "Skipped 2 of 4")
         )
 
 
@@ -78,3 +80,27 @@ def test_splits_keep_scenes_whole(scenes):
     )
     train, val = ({frame.scene for frame in frames if frame.split == split} for split in ("train", "val"))
     assert train and val and not train & val and len(val) <= max(1, 0.2 * scenes)
+
+
+@pytest.mark.parametrize("pattern", ["*.records", "*.json"])
+def test_a_cut_cache_is_built_again(tmp_path, monkeypatch, pattern):
+    monkeypatch.setenv("DEPTHCLI_CACHE", str(tmp_path / "cache"))
+    depths(root := rgbd_folder(tmp_path / "set"))
+    (path,) = (tmp_path / "cache").rglob(pattern)
+    save(path, path.read_bytes()[:-1])
+    assert depths(root) == [1, 2, 3, 4]
+
+
+def test_a_change_in_a_readers_code_is_noticed(tmp_path, monkeypatch, install):
+    source = """
+import numpy, depthcli
+def read(root):
+    image, depth = numpy.ones((6, 8), "u1"), numpy.full((6, 8), %s)
+    return depthcli.Dataset([depthcli.Frame("a", "a", lambda: image, lambda: depth)])
+"""
+    monkeypatch.syspath_prepend(tmp_path)
+    install(depthcli.DatasetSpec("edited", "", "edited_reader:read", layout=None))
+    for depth in (1.0, 2.25):
+        save("edited_reader.py", source % depth), monkeypatch.delitem(sys.modules, "edited_reader", raising=False)
+        dataset = depthcli.open_dataset("edited")
+        assert store.FrameStore(dataset, dataset.frames, Recipe()).read([0])["depth"].max() == depth

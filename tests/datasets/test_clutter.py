@@ -4,7 +4,7 @@ import pytest
 import depthcli
 from depthcli import DepthcliError
 from depthcli_datasets.synthetic.clutter import Sheet, View, _draw, render_clutter
-from support import noise_picture, save
+from support import noise_image, save
 
 
 def test_both_views_of_a_slanted_sheet_show_each_point_at_its_disparity():
@@ -29,10 +29,10 @@ def test_scenes_of_any_size_are_whole_and_repeatable():
 
 
 def test_photos_become_textures(tmp_path):
-    def pictures(**options):
-        return [f.read_image() for f in depthcli.open_dataset("synthetic", stereo=True, rooms=1, **options).frames]
+    def images(**options):
+        return [f.read_image() for f in depthcli.open_dataset("synthetic", task="stereo", rooms=1, **options).frames]
 
     with pytest.raises(DepthcliError, match="found no photos"):
-        pictures(textures="photos")
-    save("a/0.png", noise_picture(3, 2)), save("b/0.png", 255 - noise_picture(3, 2))
-    assert not np.array_equal(pictures(textures="a"), pictures(textures="b"))
+        images(textures="photos")
+    save("a/0.png", noise_image(3, 2)), save("b/0.png", 255 - noise_image(3, 2))
+    assert not np.array_equal(images(textures="a"), images(textures="b"))

@@ -6,9 +6,9 @@ from PIL import Image
 
 import depthcli
 from depthcli import DepthcliError
-from support import millimetres, noise_picture, rgbd_folder, save
+from support import millimetres, noise_image, rgbd_folder, save
 
-PICTURE = noise_picture()
+IMAGE = noise_image()
 
 
 def depths(root, **options):
@@ -22,19 +22,22 @@ def depths(root, **options):
         ("deep/down/RGB/{}.JPG", "deep/down/Depth_maps/{}.TIF"),
         ("color/rgb_{}.jpg", "depth/depth_{}.png"),
         ("color/{}-color.jpg", "depth/{}.depth.png"),
+        ("scan/{:05d}.jpg", "scan/{:05d}.png"),
+        ("frame-{}.color.png", "frame-{}.depth.png"),
+        ("rgb_{}.png", "depth_{}.npy"),
         ("images/scène {0}/a.b.jpg", "depth/scène {0}/a.b.npy"),
     ],
 )
 def test_sibling_folders(tmp_path, image, depth):
     for number in (1, 2, 10):
-        (save(image.format(number), noise_picture(128, 96)), save(depth.format(number), millimetres(1000 * number)))
+        (save(image.format(number), noise_image(128, 96)), save(depth.format(number), millimetres(1000 * number)))
     save((tmp_path / image.format(1)).with_name("._1.png"), b"litter")
     assert depths(tmp_path, scale=1000) == [1, 2, 10]
 
 
 def test_ultralytics_layout(tmp_path):
     for split, value in (("train", 256), ("val", 512)):
-        save(f"images/{split}/a.jpg", PICTURE), save(f"depth/{split}/a.png", millimetres(value))
+        save(f"images/{split}/a.jpg", IMAGE), save(f"depth/{split}/a.png", millimetres(value))
     save("set.yaml", "train: images/train\nval: images/val\n")
     assert depths(tmp_path) == pytest.approx([0.256, 0.512])
     save("set.yaml", "train: images/train\nval: images/val\ndepth_scale: 256\n")
@@ -66,14 +69,14 @@ def test_csv_splits_scenes_and_missing_files(tmp_path):
 
 
 def test_stereo_folders(tmp_path):
-    (save("left/a.png", PICTURE), save("right/a.png", PICTURE[::-1]), save("disparity/a.pfm", np.full((48, 64), 7.5)))
+    (save("left/a.png", IMAGE), save("right/a.png", IMAGE[::-1]), save("disparity/a.pfm", np.full((48, 64), 7.5)))
     (frame,) = depthcli.open_dataset("folder", tmp_path).frames
-    assert np.array_equal(frame.read_right(), PICTURE[::-1]) and frame.read_target()[0, 0] == 7.5
+    assert np.array_equal(frame.read_right(), IMAGE[::-1]) and frame.read_target()[0, 0] == 7.5
 
 
-def test_the_camera_is_in_pixels_of_the_picture_and_the_nearest_file_wins(tmp_path):
+def test_the_camera_is_in_pixels_of_the_image_and_the_nearest_file_wins(tmp_path):
     for recording in ("a", "b"):
-        (save(f"{recording}/images/0.png", noise_picture(128, 96)), save(f"{recording}/depth/0.png", millimetres(1000)))
+        (save(f"{recording}/images/0.png", noise_image(128, 96)), save(f"{recording}/depth/0.png", millimetres(1000)))
     (
         save("dataset.toml", "\ufeffscale = '1000'\r\n[camera]\r\nFX = 100\r\n"),
         save("b/intrinsics.txt", "120 120 63.5 47.5"),
@@ -94,8 +97,8 @@ def test_the_camera_is_in_pixels_of_the_picture_and_the_nearest_file_wins(tmp_pa
         ("dataset.toml", "scale = 1,000", r"dataset\.toml: cannot be read as TOML"),
         ("dataset.toml", "scale = 0", r"dataset\.toml: scale must be at least"),
         ("other.toml", "scale = 5000", "could both describe the data"),
-        ("images/0.jpg", PICTURE, "would pair with the same file"),
-        ("rgb/0.png", PICTURE, "could be the image folder"),
+        ("images/0.jpg", IMAGE, "would pair with the same file"),
+        ("rgb/0.png", IMAGE, "could be the image folder"),
         ("list.csv", "image,rgb,depth\n", "two columns could be the image"),
         ("list.csv", "image,depth,split\nimages/0.png,depth/0.png,dev", "line 2: the split must be"),
     ],
@@ -107,7 +110,7 @@ def test_ambiguity_stops_with_its_cause(tmp_path, name, content, message):
 
 
 def test_floats_are_metres_unless_that_is_absurd(tmp_path):
-    save("images/a.png", PICTURE), save("depth/a.npy", np.full((48, 64), 2.5))
+    save("images/a.png", IMAGE), save("depth/a.npy", np.full((48, 64), 2.5))
     assert depths(tmp_path) == [2.5]
     save("depth/a.npy", np.full((48, 64), 2500.0))
     with pytest.raises(DepthcliError, match="unlikely to be metres"):
@@ -119,13 +122,13 @@ def test_data_info_counts_and_lists_what_is_wrong(cli, tmp_path):
     (root / "depth/3.png").unlink()
     (
         save(root / "depth/4.png", millimetres(0)),
-        save(root / "depth/5.png", PICTURE),
+        save(root / "depth/5.png", IMAGE),
         save(root / "depth/6.png", millimetres(1, 48, 64)),
     )
     found = json.loads(cli("data", "info", "folder", "--root", root, "--json").stdout)
     assert (found["frames"], found["median_depth"], found["depth_range"]) == (6, 2, [1, 3])
     assert (found["valid_fraction"], found["intrinsics"]) == (0.5, [52, 52, 31.5, 23.5])
-    causes = ["3.png: it has no depth file", "4.png: it has no known", "5.png: this is colour", "6.png: it is 48×64"]
+    causes = ["3.png: it has no depth file", "4.png: it has no valid", "5.png: this is colour", "6.png: it is 48×64"]
     assert all(cause in problem for cause, problem in zip(causes, found["problems"], strict=True))
 
 
@@ -135,7 +138,7 @@ def test_data_info_counts_and_lists_what_is_wrong(cli, tmp_path):
 )
 def test_data_info_names_the_likely_scale(cli, stored, read_as, advice):
     (
-        save("images/a.png", PICTURE),
+        save("images/a.png", IMAGE),
         save("depth/a.png", (np.linspace(0.7, 3.5, 48 * 64).reshape(48, 64) * stored).astype(np.uint16)),
     )
     printed = cli("data", "info", "folder", "--root", ".", "--scale", read_as).stdout
@@ -146,3 +149,14 @@ def test_data_info_names_the_likely_scale(cli, stored, read_as, advice):
 def test_data_show(cli, flags, columns):
     cli("data", "show", "synthetic", "--resolution", "64x48", "--count", 2, *flags)
     assert Image.open("synthetic.sheet.png").size == (columns * 324 - 4, 2 * 260)
+
+
+def test_masks_classes_and_labels_with_no_unit(tmp_path):
+    classes = np.uint8([[3, 0, 255, 3]]).repeat(3, axis=0)
+    save("a/images/0.png", IMAGE), save("a/Regions/0.png", classes), save("a/foreground_masks/0.png", classes // 255)
+    save("b/images/0.png", IMAGE), save("b/inverse/0.png", np.dstack([classes] * 3))
+    save("c/images/0.png", IMAGE), save("c/depth/0.png", millimetres(7))
+    masked, inverse, relative = depthcli.open_dataset("folder", tmp_path, sky_class=3, kind="relative")
+    assert (masked.read("sky")[0].tolist(), masked.read("foreground")[0].tolist()) == ([1, 0, -1, 1], [0, 0, 1, 0])
+    assert (masked.target_kind, inverse.target_kind, relative.target_kind) == (None, "inverse", "relative")
+    assert inverse.read_target().min() > 0, "zero is the farthest value, not a hole"

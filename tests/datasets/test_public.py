@@ -8,14 +8,14 @@ from scipy.io import savemat
 
 import depthcli
 from depthcli import DepthcliError
-from depthcli.data.dataset import crop_slices
+from depthcli.metrics.protocol import crop_slices
 from depthcli_datasets import sintel
 from depthcli_datasets.synthetic.render import Pose, render
 from depthcli_datasets.synthetic.rooms import furnish
 from depthcli_datasets.tum import associate
-from support import millimetres, noise_picture, save
+from support import millimetres, noise_image, save
 
-PICTURE = noise_picture()
+IMAGE = noise_image()
 RAMP = np.linspace(1, 5, 48 * 64, dtype=np.float32).reshape(48, 64)
 
 
@@ -33,7 +33,7 @@ def test_missing_data_says_where_to_get_it(cli, name):
 
 def test_the_root_comes_from_the_environment_then_the_data_folder(tmp_path, monkeypatch):
     for home, value in (("data", 1000), ("elsewhere", 2000)):
-        (save(f"{home}/nyu/test/a/rgb_1.jpg", PICTURE), save(f"{home}/nyu/test/a/sync_depth_1.png", millimetres(value)))
+        (save(f"{home}/nyu/test/a/rgb_1.jpg", IMAGE), save(f"{home}/nyu/test/a/sync_depth_1.png", millimetres(value)))
     assert depthcli.open_dataset("nyu").frames[0].read_target()[0, 0] == 1
     monkeypatch.setenv("DEPTHCLI_DATA", str(tmp_path / "elsewhere"))
     assert depthcli.open_dataset("nyu").frames[0].read_target()[0, 0] == 2
@@ -49,7 +49,7 @@ def test_nyu_in_the_bts_layout(tmp_path):
     ]
     for number, folder in enumerate(folders):
         (
-            save(f"x/{folder}/rgb_{number:05d}.jpg", PICTURE),
+            save(f"x/{folder}/rgb_{number:05d}.jpg", IMAGE),
             save(f"x/{folder}/sync_depth_{number:05d}.png", millimetres(2500)),
         )
     dataset = depthcli.open_dataset("nyu", tmp_path)
@@ -63,7 +63,7 @@ def test_nyu_in_the_bts_layout(tmp_path):
 def test_nyu_keeps_every_recording_and_reports_what_it_leaves_out(tmp_path):
     for folder in ("sync/den_0001a", "sync/nyu_office_0", "sync/nyu_office_1", "sync/attic", "train/kitchen"):
         for number in (1, 2):
-            save(f"{folder}/rgb_{number}.jpg", PICTURE), save(f"{folder}/sync_depth_{number}.png", millimetres(2500))
+            save(f"{folder}/rgb_{number}.jpg", IMAGE), save(f"{folder}/sync_depth_{number}.png", millimetres(2500))
     dataset = depthcli.open_dataset("nyu", tmp_path)
     assert {frame.scene for frame in dataset.frames} == {"den_0001", "nyu_office_0", "nyu_office_1", "attic"}
     (problem,) = dataset.problems
@@ -74,7 +74,7 @@ def test_nyu_keeps_every_recording_and_reports_what_it_leaves_out(tmp_path):
 
 def test_nyu_labelled_mat(tmp_path):
     with h5py.File(tmp_path / "nyu_depth_v2_labeled.mat", "w") as file:
-        file["images"], file["depths"], file["rawDepths"] = [PICTURE.T] * 3, [RAMP.T + 1] * 3, [RAMP.T] * 3
+        file["images"], file["depths"], file["rawDepths"] = [IMAGE.T] * 3, [RAMP.T + 1] * 3, [RAMP.T] * 3
         names = [
             file.create_dataset(f"#refs#/{i}", data=np.array([[ord(c)] for c in f"room_000{i}"], np.uint16)).ref
             for i in range(3)
@@ -85,17 +85,17 @@ def test_nyu_labelled_mat(tmp_path):
     savemat(tmp_path / "splits.mat", {"testNdxs": np.uint16([[1]]), "trainNdxs": np.uint16([[2], [3]])})
     (frame,) = depthcli.open_dataset("nyu", tmp_path).split("test")
     assert (frame.name, frame.scene) == ("rgb_00000", "room_0000")
-    assert np.array_equal(frame.read_image(), PICTURE) and np.array_equal(frame.read_target(), RAMP)
+    assert np.array_equal(frame.read_image(), IMAGE) and np.array_equal(frame.read_target(), RAMP)
     assert np.array_equal(depthcli.open_dataset("nyu", tmp_path, filled=True).frames[0].read_target(), RAMP + 1)
 
 
 def test_nyu_fastdepth(tmp_path):
     for name in ("train/den_0001/00001.h5", "val/official/00002.h5"):
         with h5py.File(save(tmp_path / "nyudepthv2" / name, b""), "w") as file:
-            file["rgb"], file["depth"] = PICTURE.transpose(2, 0, 1), RAMP
+            file["rgb"], file["depth"] = IMAGE.transpose(2, 0, 1), RAMP
     dataset = depthcli.open_dataset("nyu", tmp_path)
     assert splits_of(dataset) == {"00001": "train", "00002": "test"}
-    assert np.array_equal(dataset.frames[1].read_image(), PICTURE) and np.array_equal(
+    assert np.array_equal(dataset.frames[1].read_image(), IMAGE) and np.array_equal(
         dataset.frames[1].read_target(), RAMP
     )
 
@@ -110,7 +110,7 @@ CAM = b"PIEH" + struct.pack("<21d", 70, 0, 31.5, 0, 71, 23.5, 0, 0, 1, *[0] * 12
 def test_sintel_depth_without_its_sky(tmp_path):
     depth = RAMP.copy()
     depth[0, :2] = 1e11, 1e5
-    save("a/training/clean/alley_2/frame_0001.png", PICTURE)
+    save("a/training/clean/alley_2/frame_0001.png", IMAGE)
     (
         save("b/training/depth/alley_2/frame_0001.dpt", dpt_bytes(depth)),
         save("b/training/camdata_left/alley_2/frame_0001.cam", CAM),
@@ -123,7 +123,7 @@ def test_sintel_depth_without_its_sky(tmp_path):
 def test_sintel_stereo(tmp_path):
     occluded, outside = np.zeros((2, 48, 64), np.uint8)
     occluded[0, 0], outside[0, 1] = 1, 255
-    parts = {"final_left": PICTURE, "final_right": PICTURE, "occlusions": occluded, "outofframe": outside}
+    parts = {"final_left": IMAGE, "final_right": IMAGE, "occlusions": occluded, "outofframe": outside}
     for part, content in (parts | {"disparities": np.tile(np.uint8([80, 102, 0]), (48, 64, 1))}).items():
         save(f"training/{part}/ambush_4/frame_0004.png", content)
     (frame,) = depthcli.open_dataset("sintel", tmp_path).frames
@@ -153,7 +153,7 @@ def test_kitti_depth_with_the_eigen_list(tmp_path):
     drives = [f"2011_09_26_drive_000{n}_sync" for n in (1, 2)]
     for drive in drives:
         for number in (4, 5, 6):
-            save(f"raw/2011_09_26/{drive}/image_02/data/{number:010d}.png", PICTURE)
+            save(f"raw/2011_09_26/{drive}/image_02/data/{number:010d}.png", IMAGE)
         for number in (5, 6):
             save(f"annotated/train/{drive}/proj_depth/groundtruth/image_02/{number:010d}.png", millimetres(2560))
     save(
@@ -174,7 +174,7 @@ def test_kitti_depth_with_the_eigen_list(tmp_path):
 
 def test_kitti_stereo(tmp_path):
     for part in ("training/image_2", "training/image_3", "testing/image_2"):
-        save(f"{part}/000046_10.png", PICTURE), save(f"{part}/000046_11.png", PICTURE)
+        save(f"{part}/000046_10.png", IMAGE), save(f"{part}/000046_11.png", IMAGE)
     (
         save("training/disp_occ_0/000046_10.png", millimetres(384)),
         save("training/disp_noc_0/000046_10.png", millimetres(0)),
@@ -186,7 +186,7 @@ def test_kitti_stereo(tmp_path):
 
 
 def test_kitti_stereo_with_only_non_occluded_disparity(tmp_path):
-    save("training/image_2/000046_10.png", PICTURE), save("training/image_3/000046_10.png", PICTURE)
+    save("training/image_2/000046_10.png", IMAGE), save("training/image_3/000046_10.png", IMAGE)
     save("training/disp_noc_0/000046_10.png", millimetres(384))
     dataset = depthcli.open_dataset("kitti", tmp_path)
     (frame,) = dataset.frames
@@ -195,17 +195,17 @@ def test_kitti_stereo_with_only_non_occluded_disparity(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "pictures", "truths", "takes"),
+    ("name", "images", "truths", "takes"),
     [
         ("middlebury", "trainingQ", "trainingQ", ("Piano", "PianoL")),
         ("eth3d", "two_view_training", "two_view_training_gt", ("yard_1l", "yard_2s")),
     ],
 )
-def test_two_view_sets(tmp_path, name, pictures, truths, takes):
+def test_two_view_sets(tmp_path, name, images, truths, takes):
     disparity, mask = RAMP.copy(), np.full((48, 64), 255, np.uint8)
     disparity[0, 0], mask[0, 1] = np.inf, 128
     for take in takes:
-        save(f"{pictures}/{take}/im0.png", PICTURE), save(f"{pictures}/{take}/im1.png", PICTURE)
+        save(f"{images}/{take}/im0.png", IMAGE), save(f"{images}/{take}/im1.png", IMAGE)
         save(f"{truths}/{take}/disp0GT.pfm", disparity), save(f"{truths}/{take}/mask0nocc.png", mask)
     first, second = depthcli.open_dataset(name, tmp_path).frames
     assert first.scene == second.scene
@@ -219,15 +219,15 @@ def test_two_view_sets(tmp_path, name, pictures, truths, takes):
 def test_sceneflow(tmp_path):
     for part, value in (("TRAIN", 1), ("TEST", 2)):
         for side in ("left", "right"):
-            save(f"one/frames_finalpass/{part}/A/0000/{side}/0006.png", PICTURE)
+            save(f"one/frames_finalpass/{part}/A/0000/{side}/0006.png", IMAGE)
             save(f"two/disparity/{part}/A/0000/{side}/0006.pfm", RAMP * value + (side == "right"))
     (frame,) = depthcli.open_dataset("sceneflow", tmp_path).split("test")
-    assert (frame.read_target()[0, 0], frame.read_right_target()[0, 0]) == (2, 3)
+    assert (frame.read_target()[0, 0], frame.read("disparity.1")[0, 0]) == (2, 3)
 
 
 def test_tum(tmp_path):
     folder = tmp_path / "rgbd_dataset_freiburg3_office"
-    for stream, times, content in (("rgb", (1.0, 1.03, 1.5), PICTURE), ("depth", (1.019, 1.6), millimetres(7500))):
+    for stream, times, content in (("rgb", (1.0, 1.03, 1.5), IMAGE), ("depth", (1.019, 1.6), millimetres(7500))):
         save(folder / f"{stream}.txt", "# comment\n" + "".join(f"{t} {stream}/{t}.png\n" for t in (*times, 9)))
         for time in times:
             save(folder / f"{stream}/{time}.png", content)
@@ -243,7 +243,7 @@ def test_seven_scenes(tmp_path):
     depth[:, :32] = 65535
     for sequence in (1, 2):
         (
-            save(f"chess/seq-0{sequence}/frame-000000.color.png", PICTURE),
+            save(f"chess/seq-0{sequence}/frame-000000.color.png", IMAGE),
             save(f"chess/seq-0{sequence}/frame-000000.depth.png", depth),
         )
     save("chess/TestSplit.txt", "sequence2\r\n")
@@ -256,7 +256,7 @@ def seven_scenes_frame(tmp_path, focal):
     """A post at 0.5 m before a wall at 3 m."""
     depth = millimetres(3000, 640, 480)
     depth[:, 500:560] = 500
-    save("flat/frame-000000.color.jpg", noise_picture(640, 480)), save("flat/frame-000000.depth.png", depth)
+    save("flat/frame-000000.color.jpg", noise_image(640, 480)), save("flat/frame-000000.depth.png", depth)
     if focal:
         save("flat/camera-intrinsics.txt", f"{focal} 0 320\n0 {focal} 240\n0 0 1")
     (frame,) = depthcli.open_dataset("7scenes", tmp_path).frames
@@ -280,10 +280,10 @@ def test_seven_scenes_exports_with_another_camera_are_already_registered(tmp_pat
 
 
 def test_synthetic_rooms_follow_their_seed():
-    def picture(**options):
+    def image(**options):
         return depthcli.open_dataset("synthetic", resolution="32x24", **options).frames[0].read_image()
 
-    assert np.array_equal(picture(), picture(rooms=3)) and not np.array_equal(picture(), picture(room_seed=1))
+    assert np.array_equal(image(), image(rooms=3)) and not np.array_equal(image(), image(room_seed=1))
     depths = [frame.read_target() for frame in depthcli.open_dataset("synthetic", resolution="32x24", rooms=40).frames]
     assert np.min(depths) > 0.05 and np.max(depths) < 10
 
@@ -293,3 +293,16 @@ def test_rays_parallel_to_the_walls_still_hit_them():
     level = Pose(np.float32([0, 1.4, 0]), np.diag(np.float32([-1, -1, 1])))
     depth = render(furnish(random), level, depthcli.Camera.centred(30, (33, 25)), random).depth
     assert np.isfinite(depth).all() and depth.min() > 0
+
+
+def test_camvid_stands_things_on_the_road(tmp_path):
+    classes = np.zeros((100, 60), np.uint8)
+    classes[30:60], classes[60:], classes[55:80, 10:20], classes[0, 0] = 1, 3, 8, 11  # building, road, car
+    save("CamVid/train/0006R0_f1.png", noise_image(60, 100)), save("CamVid/trainannot/0006R0_f1.png", classes)
+    (frame,) = depthcli.open_dataset("camvid", tmp_path)
+    inverse = frame.read_target()
+    assert (inverse[40, 40], inverse[60, 15]) == (inverse[60, 40], inverse[80, 15]) and inverse[80, 15] > inverse[
+        60, 40
+    ]
+    assert inverse[40, 15] == 0, "the building's foot is hidden behind the car"
+    assert frame.read("sky")[[0, 1, 40], 0].tolist() == [-1, 1, 0]

@@ -9,11 +9,11 @@ import pytest
 import depthcli
 from depthcli import Camera, DepthcliError
 from depthcli_datasets import sens
-from support import matrix4, matrix_text, millimetres, noise_picture, plane, save, sens_bytes
+from support import matrix4, matrix_text, millimetres, noise_image, plane, save, sens_bytes
 
 
 def frames_of(count, colour=(128, 96)):
-    return [(noise_picture(*colour, seed=index), millimetres(1000 + index)) for index in range(count)]
+    return [(noise_image(*colour, seed=index), millimetres(1000 + index)) for index in range(count)]
 
 
 def scannet(root, **options):
@@ -25,12 +25,12 @@ def test_random_recordings_read_back(tmp_path):
     for case in range(20):
         width, height = draw.integers(1, 40, 2)
         frames = [
-            (noise_picture(2 * width, 2 * height, seed), draw.integers(0, 65536, (height, width), np.uint16))
+            (noise_image(2 * width, 2 * height, seed), draw.integers(0, 65536, (height, width), np.uint16))
             for seed in range(draw.integers(1, 5))
         ]
         path = save(tmp_path / f"{case}.sens", sens_bytes(frames, codings=draw.integers(0, 2, 2), shift=500))
-        for frame, (picture, depth) in zip(scannet(path).frames, frames, strict=True):
-            assert np.array_equal(frame.read_image(), picture) and np.array_equal(
+        for frame, (image, depth) in zip(scannet(path).frames, frames, strict=True):
+            assert np.array_equal(frame.read_image(), image) and np.array_equal(
                 frame.read_target(), depth / np.float32(500)
             )
 
@@ -119,9 +119,9 @@ def test_exported_layouts(tmp_path, colour, depth, camera, text):
     scan = tmp_path / "somewhere/scene0005_00"
     save(scan / camera, text)
     for number in (2, 10, 100):
-        save(scan / colour.format(number), noise_picture(128, 96))
+        save(scan / colour.format(number), noise_image(128, 96))
         save(scan / depth.format(number), millimetres(1000 + number))
-    lonely = save(scan / colour.format(7), noise_picture(128, 96))
+    lonely = save(scan / colour.format(7), noise_image(128, 96))
     dataset = scannet(tmp_path)
     assert [frame.read_target()[0, 0] for frame in dataset.frames] == pytest.approx([1.002, 1.01, 1.1])
     assert dataset.frames[0].read_camera((64, 48)).values == (60, 62, 31.5, 23.5)
@@ -130,7 +130,7 @@ def test_exported_layouts(tmp_path, colour, depth, camera, text):
 
 def test_a_shrunk_export_keeps_the_full_size_matrix(tmp_path):
     (
-        save(tmp_path / "color/0.jpg", noise_picture(320, 240)),
+        save(tmp_path / "color/0.jpg", noise_image(320, 240)),
         save(tmp_path / "depth/0.png", millimetres(900, 320, 240)),
     )
     save(tmp_path / "intrinsic/intrinsic_depth.txt", matrix_text(matrix4(578, 578, 319.5, 239.5)))
@@ -143,7 +143,7 @@ def test_tiny_scannets_normals_are_turned_into_camera_axes(tmp_path, axes):
     normals = np.array([[0.6, 0, 0.8], [0, 0.6, 0.8], [0, 0, 1], [-0.48, 0.36, 0.8]])
     for split in ("train", "val"):
         for index, normal in enumerate(normals):
-            save(tmp_path / split / f"color_{index}.png", noise_picture(320, 240))
+            save(tmp_path / split / f"color_{index}.png", noise_image(320, 240))
             save(tmp_path / split / f"depth_{index}.png", (plane(camera, normal, 2) * 1000).astype(np.uint16))
             save(
                 tmp_path / split / f"normal_{index}.png",

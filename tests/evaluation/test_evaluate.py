@@ -10,7 +10,7 @@ from PIL import Image
 import depthcli
 from depthcli import Camera, Dataset, DepthcliError, Frame, Protocol, UsageError
 from depthcli.io.run_folder import RunFolder
-from support import TINY_DATA, TINY_DATA_FLAGS, millimetres, noise_picture, plane, rgbd_folder, save
+from support import TINY_DATA, TINY_DATA_FLAGS, millimetres, noise_image, plane, rgbd_folder, save
 
 CAMERA = Camera.centred(130, (160, 120))
 TRUTH = plane(CAMERA, (0.3, 0.4, 1), 3)
@@ -18,7 +18,7 @@ TRUTH = plane(CAMERA, (0.3, 0.4, 1), 3)
 
 def dataset_of(truths, protocol=None, **fields):
     frames = [
-        Frame(name, name, noise_picture, lambda t=truth: t, camera=CAMERA, split="test", **fields)
+        Frame(name, name, noise_image, lambda t=truth: t, camera=CAMERA, split="test", **fields)
         for name, truth in truths.items()
     ]
     return Dataset(frames, protocol or Protocol(), name="mine")
@@ -94,7 +94,7 @@ def test_empty_and_missing_frames_are_left_out_and_counted():
         ({"a": 0 * TRUTH}, ["a.depth.npy"], "has a pixel to score"),
         ({"x/0": TRUTH, "y/0": TRUTH}, ["0.depth.npy"], "could be x/0 or y/0"),
         ({"a": TRUTH}, ["old/a.depth.npy", "new/a.depth.npy"], "both predict a"),
-        ({"a": TRUTH}, ["a.depth.npy", "a.relative.npy"], "predict the same picture"),
+        ({"a": TRUTH}, ["a.depth.npy", "a.relative.npy"], "predict the same image"),
     ],
 )
 def test_what_cannot_be_scored_is_an_error(truths, predictions, message):
@@ -118,7 +118,7 @@ def test_stereo_masks_sizes_and_averaging(pooled, bad2):
     full, quarter = np.full((2, 4, 8), 10, np.float32)
     quarter[1:] = 0
     dataset = dataset_of(
-        {"a": full, "b": quarter}, Protocol(pooled_outliers=pooled), right=noise_picture, visible=lambda: quarter == 0
+        {"a": full, "b": quarter}, Protocol(pooled_outliers=pooled), right=noise_image, visible=lambda: quarter == 0
     )
     metrics = score(dataset, {"a.disparity.npy": full[:2, :4] / 2, "b.disparity.npy": full + 4}).metrics
     assert (metrics["epe"], metrics["bad2"], metrics["epe_noc"], metrics["bad2_noc"]) == (2, bad2, 0, 0)
@@ -163,3 +163,10 @@ depthcli.cli.main("eval --predictions p --data folder --root set".split(), stand
 sys.exit("torch" in sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
+def test_a_png_with_no_scale_is_not_read_in_the_wrong_unit():
+    dataset = dataset_of({"a": 0 * TRUTH + 2})
+    assert score(dataset, {"a.depth.png": millimetres(2200)}).metrics["abs_rel"] == pytest.approx(0.1)
+    with pytest.raises(DepthcliError, match="Give --png-scale"):
+        score(dataset, {"a.depth.png": millimetres(512)})

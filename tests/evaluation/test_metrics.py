@@ -3,9 +3,8 @@ import math
 import numpy as np
 import pytest
 
-from depthcli.evaluation.frames import FrameScore
-from depthcli.evaluation.metrics import angles, depth_metrics, normal_metrics, stereo_metrics
-from depthcli.evaluation.scores import Scores
+from depthcli.evaluation.scores import FrameScore, Scores
+from depthcli.metrics.pixelwise import angles, depth_metrics, normal_metrics, stereo_metrics
 
 
 def test_depth_metrics_worked_by_hand():
@@ -29,7 +28,7 @@ def test_depth_metrics_worked_by_hand():
 
 def test_stereo_metrics_worked_by_hand():
     found = stereo_metrics(np.float32([11, 12.5, 14, 104]), np.float32([10, 10, 10, 100]))
-    assert found == {"epe": 2.875, "bad1": 75, "bad2": 75, "bad3": 50, "d1": 25}
+    assert found == {"epe": 2.875, "bad0_5": 100, "bad1": 75, "bad2": 75, "bad3": 50, "d1": 25}
 
 
 def test_normal_metrics_worked_by_hand():

@@ -41,4 +41,5 @@ def test_depth_from_disparity():
     disparity = np.array([[8, 0, np.inf]], np.float32)
     assert depth_from_disparity(disparity, 500, 0.1).tolist() == [[6.25, 0, 0]]
     assert depth_from_disparity(disparity, 500, 0.1, doffs=2).tolist() == [[5, 0, 0]]
+    assert depth_from_disparity(np.float32([1e-3, 2]), 500, 0.1).tolist() == [np.inf, 25]
     assert depth_from_disparity(np.float32([100]), 3997.684, 0.193001, 131.111) == pytest.approx(3.338, abs=1e-3)

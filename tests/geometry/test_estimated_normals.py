@@ -1,10 +1,8 @@
 import numpy as np
 import pytest
-from scipy.ndimage import uniform_filter
 
 from depthcli import Camera, estimate_normals
-from depthcli.evaluation.metrics import angles
-from depthcli.geometry.normals import _window_sums
+from depthcli.metrics.pixelwise import angles
 from support import plane, room
 
 CAMERA = Camera(520, 520, 100, 70, 160, 120)
@@ -13,15 +11,6 @@ TILT = np.array([0.5, 0.3, 0.8])
 
 def errors(normals, truth):
     return angles(normals[normals.any(axis=-1)].T, np.asarray(truth, np.float32))
-
-
-@pytest.mark.parametrize("radius", [1, 2, 3, 4, 7, 11])
-def test_window_sums(radius):
-    values = np.random.default_rng(radius).random((2, 9, 30))
-    side = 2 * radius + 1
-    np.testing.assert_allclose(
-        _window_sums(values, radius), uniform_filter(values, (1, side, side), mode="constant") * side**2
-    )
 
 
 def test_a_plane_with_holes_is_exact():
@@ -53,5 +42,5 @@ def test_a_line_has_no_normals(shape):
 def test_rendered_normals_agree_with_rendered_depth():
     frame = room((320, 240))
     estimated = estimate_normals(frame.read_target(), frame.camera)
-    known = estimated.any(axis=-1)
-    assert known.mean() > 0.7 and np.median(angles(estimated[known].T, frame.normals()[known].T)) < 0.1
+    valid = estimated.any(axis=-1)
+    assert valid.mean() > 0.7 and np.median(angles(estimated[valid].T, frame.normals()[valid].T)) < 0.1

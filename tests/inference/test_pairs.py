@@ -10,12 +10,12 @@ import depthcli
 from depthcli import DepthcliError
 from depthcli.geometry.resize import resize_image
 from depthcli.inference.pairs import check_pair
-from depthcli.inference.probe import probe_pictures
-from support import noise_picture
+from depthcli.inference.probe import probe_inputs
+from support import noise_image
 
 
 def texture(width, height, seed=0, grain=4):
-    return resize_image(noise_picture(width // grain, height // grain, seed), (width, height))
+    return resize_image(noise_image(width // grain, height // grain, seed), (width, height))
 
 
 def scene(far=6, near=30, box=np.s_[100:220, 150:300]):
@@ -81,9 +81,9 @@ def test_a_roll_is_measured(degrees):
         (LEFT, RIGHT[:, ::-1], "mirrored"),
         (LEFT, resize_image(RIGHT, (440, 330))[15:315, 20:420], "1.100 times as large"),
         (LEFT, texture(400, 300, seed=2), "too little in common"),
-        (LEFT, 0 * RIGHT, "right picture is blank"),
-        (noise_picture(400, 300) // 64, RIGHT, "left picture is blank"),
-        (0 * LEFT, 0 * RIGHT, "Both pictures are blank"),
+        (LEFT, 0 * RIGHT, "right image is blank"),
+        (noise_image(400, 300) // 64, RIGHT, "left image is blank"),
+        (0 * LEFT, 0 * RIGHT, "Both images are blank"),
         (RIGHT, LEFT, "swapped"),
         (*scene(far=0)[::-1], "swapped"),
         (LEFT, LEFT, "same view"),
@@ -110,19 +110,19 @@ def test_a_distant_scene_passes_for_less_than_a_pixel_of_disparity():
 
 @pytest.mark.parametrize("resolution", ["64x48", "320x240"])
 def test_rendered_pairs_pass_and_claim_no_more_parallax_than_they_have(resolution):
-    for frame in depthcli.open_dataset("synthetic", stereo=True, rooms=8, resolution=resolution).frames:
+    for frame in depthcli.open_dataset("synthetic", task="stereo", rooms=8, resolution=resolution).frames:
         left = frame.read_image()
         assert check_pair(left, frame.read_right()) * left.shape[1] <= frame.read_target().max() + 1
 
 
 @pytest.mark.parametrize("size", [(61, 97), (64, 48), (96, 64), (333, 211), (1280, 720)])
 def test_the_probe_passes(size):
-    assert check_pair(*probe_pictures(size, stereo=True)) * size[0] == pytest.approx(4, abs=0.5)
+    assert check_pair(*probe_inputs(size, ("image", "right")).values()) * size[0] == pytest.approx(4, abs=0.5)
 
 
 @pytest.mark.parametrize("size", [(1, 1), (1500, 3), (61, 97), (64, 48), (96, 64)])
 def test_small_pairs_pass_without_evidence(size):
-    assert check_pair(noise_picture(*size), noise_picture(*size, seed=1)) == 0
+    assert check_pair(noise_image(*size), noise_image(*size, seed=1)) == 0
 
 
 def test_threads_get_the_same_answers():
@@ -136,6 +136,8 @@ def test_threads_get_the_same_answers():
 @pytest.mark.parametrize(("resolution", "index"), [("320x240", 0), ("448x256", 40)])
 def test_a_rendered_view_is_recognised_in_its_altered_copies(resolution, index):
     """Repeating texture and clipped edges give a few false matches along the rows."""
-    view = depthcli.open_dataset("synthetic", stereo=True, rooms=100, resolution=resolution).frames[index].read_image()
+    view = (
+        depthcli.open_dataset("synthetic", task="stereo", rooms=100, resolution=resolution).frames[index].read_image()
+    )
     assert "same view" in refusal(view, jpeg(view))
     assert "same view" in refusal(view, (1.4 * view + 10).clip(0, 255).astype(np.uint8))

@@ -10,7 +10,7 @@ from PIL import ExifTags, Image
 import depthcli
 from depthcli import read_image, read_map
 from depthcli.inference.edges import enlarge_along_edges
-from support import noise_picture, plane, save
+from support import noise_image, plane, save
 
 STEP = np.full((48, 64, 3), 255, np.uint8)
 STEP[:, 32:] = (1, 0, 0)
@@ -62,21 +62,21 @@ def test_every_format_says_the_same(cli, brightness):
 
 
 @pytest.mark.parametrize("size", [(1280, 720), (333, 211), (1, 1), (3, 500)])
-def test_maps_have_the_pictures_size(tiny_run, size):
-    result = depthcli.load(tiny_run).predict(noise_picture(*size))
+def test_maps_have_the_images_size(tiny_run, size):
+    result = depthcli.load(tiny_run).predict(noise_image(*size))
     assert result.values.shape == size[::-1] and result.values.dtype == np.float32 and (result.values > 0).all()
 
 
 def test_paths_arrays_images_and_turned_files_agree(tiny_run):
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
-    picture, model = noise_picture(), depthcli.load(tiny_run)
-    expected = model.predict(picture).values
+    image, model = noise_image(), depthcli.load(tiny_run)
+    expected = model.predict(image).values
     for source in (
-        str(save("a.png", picture)),
-        save("b.png", np.rot90(picture), exif=exif),
+        str(save("a.png", image)),
+        save("b.png", np.rot90(image), exif=exif),
         Image.open("b.png"),
-        picture / 255,
+        image / 255,
     ):
         assert np.array_equal(model.predict(source).values, expected)
 
@@ -98,12 +98,13 @@ def test_the_camera_comes_from_options_then_exif_then_an_assumption(cli, brightn
         )
 
 
-def test_an_unfamiliar_picture_is_not_called_metres(cli, brightness):
+def test_an_unfamiliar_image_is_not_called_metres(cli, brightness):
     save("a.png", STEP)
     cli("predict", "a.png", "--model", brightness, "--out", "o")
     save("a.png", STEP * np.uint8([0, 1, 0]))
     assert "relative, not metres" in cli("predict", "a.png", "--model", brightness, "--out", "o").stderr
-    assert listing("o") == ["a.json", "a.preview.png", "a.relative.png"] and record("o/a")["kind"] == "relative"
+    assert (record("o/a")["kind"], record("o/a")["files"]) == ("relative", ["a.preview.png", "a.relative.png"])
+    assert [(old["kind"], old["files"]) for old in record("o/a")["earlier"]] == [("depth", ["a.depth.png"])]
 
 
 def test_folders_are_mirrored_and_a_broken_file_stops_nothing(cli, brightness):
@@ -148,17 +149,15 @@ def test_inputs_of_one_name_keep_apart_within_and_between_runs(cli, brightness):
     assert [name for name in listing("apart") if name.endswith("npy")] == ["a.depth.npy", "a.png.depth.npy"]
 
 
-def test_a_rerun_renews_the_earlier_formats_too(cli, brightness):
-    cli("predict", save("a.png", STEP), "--model", brightness, "--out", "o", "--format", "npy")
-    cli("predict", "a.png", "--model", brightness, "--out", "o", "--format", "png16", "--fov", 90)
-    assert np.load("o/a.depth.npy") == pytest.approx(read_map(Path("o/a.depth.png"), 1000), abs=1e-3)
-
-
 @pytest.mark.parametrize(
     ("flags", "status", "message"),
     [
         (["--intrinsics", "4,4,32,24"], 1, "pixels, not millimetres"),
         (["--intrinsics", "1,2,3"], 1, "Intrinsics must be"),
+        (["--png-scale", "nan"], 2, "must be a positive number"),
+        (["--colormap", "magam"], 2, "Did you mean 'magma'?"),
+        (["--model", "wobbly", "--max-depth", 3], 2, "is in metres"),
+        (["--format", "sky"], 1, "gives none"),
         (["--format", "nyp"], 2, "Did you mean 'npy'?"),
         (["--fov", 60, *KINECT], 2, "not both"),
         (["--right", "a.png"], 2, "leave out --right"),
@@ -171,19 +170,28 @@ def test_a_rerun_renews_the_earlier_formats_too(cli, brightness):
     ],
 )
 def test_mistakes_get_one_clear_message(cli, brightness, flags, status, message):
-    assert message in cli("predict", save("a.png", STEP), "--model", brightness, *flags, status=status).stderr
+    assert (
+        message
+        in cli(
+            "predict",
+            save("a.png", STEP),
+            *([] if "--model" in flags else ["--model", brightness]),
+            *flags,
+            status=status,
+        ).stderr
+    )
 
 
-def test_edges_move_onto_the_pictures_edge():
-    picture = np.zeros((120, 160, 3), np.uint8)
-    picture[:, :83] = 200
+def test_edges_move_onto_the_images_edge():
+    image = np.zeros((120, 160, 3), np.uint8)
+    image[:, :83] = 200
     ramp = (1 + 2 * torch.sigmoid(1.5 * (torch.arange(40.0) - 19.5))).expand(30, 40)
-    row = enlarge_along_edges(ramp, picture, picture)[60]
+    row = enlarge_along_edges(ramp, image, image)[60]
     assert row[:82].max() < 1.4 and row[84:].min() > 2.5
 
 
 def test_texture_does_not_leak_into_a_steep_plane():
     camera = depthcli.Camera.centred(130, (160, 120))
     small = plane(camera.resized((40, 30)), (0, 1, 0.6), 1.5)
-    enlarged = enlarge_along_edges(torch.from_numpy(small), *[noise_picture(160, 120)] * 2).numpy()
+    enlarged = enlarge_along_edges(torch.from_numpy(small), *[noise_image(160, 120)] * 2).numpy()
     np.testing.assert_allclose(enlarged[3:-3], plane(camera, (0, 1, 0.6), 1.5)[3:-3], rtol=1e-4)

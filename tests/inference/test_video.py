@@ -6,7 +6,8 @@ import av
 import numpy as np
 import pytest
 
-from depthcli.io.video import Video, VideoWriter
+from depthcli.io.video import Video
+from depthcli.io.video_writer import VideoWriter
 from support import save
 
 

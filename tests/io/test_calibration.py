@@ -97,7 +97,7 @@ projection_matrix: {{rows: 3, cols: 4, data: [1200, 0, 600, 0, 0, 1200, 500, 0, 
         "width: 1280\nsensor width: 36",
     ],
 )
-def test_a_stated_size_is_scaled_to_the_picture(name, size):
+def test_a_stated_size_is_scaled_to_the_image(name, size):
     assert as_calibration(save(name, DOUBLE + size)).camera((640, 480)).values == pytest.approx(EXPECTED)
 
 
@@ -121,14 +121,14 @@ def test_a_stated_size_is_scaled_to_the_picture(name, size):
         ("kitti.txt", "S_rect_02: 1.28e+03 9.6e+02\nP_rect_02: 1041 0 637 0 0 1042 480.5 0 0 0 1 0"),
     ],
 )
-def test_other_tools_files_are_scaled_to_the_picture(name, text):
+def test_other_tools_files_are_scaled_to_the_image(name, text):
     assert as_calibration(save(name, text)).camera((640, 480)).values == pytest.approx(EXPECTED)
 
 
-@pytest.mark.parametrize(("size", "picture"), [("", (2560, 1920)), ("", (800, 600)), ("width: 1280", (480, 640))])
-def test_a_file_for_another_size_that_it_does_not_state_is_refused(size, picture):
+@pytest.mark.parametrize(("size", "image"), [("", (2560, 1920)), ("", (800, 600)), ("width: 1280", (480, 640))])
+def test_a_file_for_another_size_that_it_does_not_state_is_refused(size, image):
     with pytest.raises(DepthcliError, match=r"k\.txt.*near 1274×961.*Add the `width` and `height`"):
-        as_calibration(save("k.txt", DOUBLE + size)).camera(picture)
+        as_calibration(save("k.txt", DOUBLE + size)).camera(image)
 
 
 def test_distortion_is_not_dropped_silently(caplog):

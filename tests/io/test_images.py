@@ -8,11 +8,11 @@ from PIL import ExifTags, Image
 from PIL.TiffImagePlugin import IFDRational
 
 from depthcli import IMAGE_SUFFIXES, DepthcliError, read_image, read_size
-from depthcli.io.images import as_picture, encode_image, read_picture
-from support import noise_picture, save
+from depthcli.io.images import as_photo, encode_image, read_photo
+from support import noise_image, save
 
-PICTURE = noise_picture(33, 21)
-GREY = PICTURE[..., 0]
+IMAGE = noise_image(33, 21)
+GREY = IMAGE[..., 0]
 
 
 @pytest.mark.parametrize(
@@ -21,8 +21,8 @@ GREY = PICTURE[..., 0]
         (GREY, np.dstack([GREY] * 3)),
         (GREY.astype(np.uint16) * 257, np.dstack([GREY] * 3)),
         (np.dstack([GREY, GREY * 0 + 255]), np.dstack([GREY] * 3)),
-        (np.dstack([PICTURE, GREY * 0 + 255]), PICTURE),
-        (Image.fromarray(PICTURE).quantize(), np.asarray(Image.fromarray(PICTURE).quantize().convert("RGB"))),
+        (np.dstack([IMAGE, GREY * 0 + 255]), IMAGE),
+        (Image.fromarray(IMAGE).quantize(), np.asarray(Image.fromarray(IMAGE).quantize().convert("RGB"))),
     ],
     ids=["grey", "16-bit", "grey with alpha", "RGBA", "palette"],
 )
@@ -35,8 +35,8 @@ def test_every_mode_becomes_rgb(stored, expected):
 def test_exif_rotation(orientation, turns, suffix):
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = orientation
-    path = save(f"a.{suffix}", np.rot90(PICTURE, turns), exif=exif, lossless=True)
-    assert np.array_equal(read_image(path), PICTURE)
+    path = save(f"a.{suffix}", np.rot90(IMAGE, turns), exif=exif, lossless=True)
+    assert np.array_equal(read_image(path), IMAGE)
     assert read_size(path) == (33, 21)
 
 
@@ -76,7 +76,7 @@ def sensor(lens, millimetres, width):
 def test_exif_focal_length(tags, focal):
     exif = Image.Exif()
     exif.get_ifd(ExifTags.IFD.Exif).update({ExifTags.Base[name]: value for name, value in tags.items()})
-    assert read_picture(save("a.jpg", noise_picture(300, 200), exif=exif)).focal == pytest.approx(focal)
+    assert read_photo(save("a.jpg", noise_image(300, 200), exif=exif)).focal == pytest.approx(focal)
 
 
 def test_canons_resolution_outlives_a_rewritten_width():
@@ -87,25 +87,23 @@ def test_canons_resolution_outlives_a_rewritten_width():
     data = exif.tobytes()
     for placeholder, fraction in ((7, (5184000, 894)), (9, (3456000, 597))):  # Pillow would reduce the fractions.
         data = data.replace(struct.pack(">2I", placeholder, 1), struct.pack(">2I", *fraction))
-    assert read_picture(save("a.jpg", noise_picture(300, 200), exif=data)).focal == pytest.approx(18 / 22.7076 * 300)
+    assert read_photo(save("a.jpg", noise_image(300, 200), exif=data)).focal == pytest.approx(18 / 22.7076 * 300)
 
 
-@pytest.mark.parametrize(
-    "array", [PICTURE / 255, PICTURE.astype(float), PICTURE.astype(np.uint16) * 257, PICTURE.astype(int)]
-)
+@pytest.mark.parametrize("array", [IMAGE / 255, IMAGE.astype(float), IMAGE.astype(np.uint16) * 257, IMAGE.astype(int)])
 def test_arrays_in_any_usual_range(array):
-    assert np.array_equal(as_picture(array).pixels, PICTURE)
+    assert np.array_equal(as_photo(array).pixels, IMAGE)
 
 
-@pytest.mark.parametrize("array", [PICTURE.transpose(2, 0, 1), PICTURE / 127 - 1, PICTURE * np.nan, PICTURE[:0]])
-def test_arrays_that_are_not_pictures(array):
-    with pytest.raises(DepthcliError, match="A picture"):
-        as_picture(array)
+@pytest.mark.parametrize("array", [IMAGE.transpose(2, 0, 1), IMAGE / 127 - 1, IMAGE * np.nan, IMAGE[:0]])
+def test_arrays_that_are_not_images(array):
+    with pytest.raises(DepthcliError, match="An image"):
+        as_photo(array)
 
 
 @pytest.mark.parametrize("side", [16_000, 100_000])
-def test_a_huge_picture_is_refused_from_its_header(side):
-    data = bytearray(encode_image(PICTURE))
+def test_a_huge_image_is_refused_from_its_header(side):
+    data = bytearray(encode_image(IMAGE))
     data[16:24] = struct.pack(">2I", side, side)
     data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
     with pytest.raises(DepthcliError, match=r"big\.png.*limit of 250 megapixels"):
@@ -113,7 +111,7 @@ def test_a_huge_picture_is_refused_from_its_header(side):
 
 
 @pytest.mark.parametrize(
-    "content", [b"", b"not a picture", encode_image(PICTURE)[:400], encode_image(PICTURE, "jpeg")[:800]]
+    "content", [b"", b"not an image", encode_image(IMAGE)[:400], encode_image(IMAGE, "jpeg")[:800]]
 )
 def test_broken_files_are_named(content):
     with pytest.raises(DepthcliError, match=r"bad\.png: cannot be read"):
@@ -127,9 +125,9 @@ def test_a_phones_heic_is_upright_and_keeps_its_focal_length():
     exif[ExifTags.Base.Orientation] = 6
     exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.FocalLengthIn35mmFilm] = 26
     path = save("a.HEIC", pixels, exif=exif.tobytes())
-    picture = read_picture(path)
-    assert read_size(path) == (64, 96) and picture.focal == pytest.approx(26 * 96 / 36)
-    assert np.abs(picture.pixels - np.rot90(pixels, -1).astype(int)).mean() < 3
+    photo = read_photo(path)
+    assert read_size(path) == (64, 96) and photo.focal == pytest.approx(26 * 96 / 36)
+    assert np.abs(photo.pixels - np.rot90(pixels, -1).astype(int)).mean() < 3
 
 
 def float_tiff(pixels, orientation=1, planar=1):
@@ -144,7 +142,7 @@ def float_tiff(pixels, orientation=1, planar=1):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("white", [1, 255, 65535])
-@pytest.mark.parametrize("image", [GREY, PICTURE], ids=["grey", "RGB"])
+@pytest.mark.parametrize("image", [GREY, IMAGE], ids=["grey", "RGB"])
 def test_stray_values_do_not_change_how_a_float_tiff_is_read(image, white, dtype):
     stored = (image / 255 * white).astype(dtype)
     stored[0, :4].T[:] = [40 * white, -0.2 * white, np.nan, np.inf]
@@ -154,27 +152,27 @@ def test_stray_values_do_not_change_how_a_float_tiff_is_read(image, white, dtype
 
 
 def test_a_float_tiff_is_upright():
-    path = float_tiff(np.rot90(PICTURE / 255).astype(np.float32), orientation=6)
-    assert np.array_equal(read_image(path), PICTURE)
+    path = float_tiff(np.rot90(IMAGE / 255).astype(np.float32), orientation=6)
+    assert np.array_equal(read_image(path), IMAGE)
     assert read_size(path) == (33, 21)
 
 
 def test_linear_light_keeps_shadows_and_highlights_apart():
     light = np.repeat([0.05, 0.2, 0.8, 3, 12], 8).astype(np.float32)
     cv2.imwrite("a.tif", np.tile(light[:, None], (8, 1, 3)), [cv2.IMWRITE_TIFF_COMPRESSION, 8])
-    steps = as_picture("a.tif").pixels[0, ::8, 0].astype(int)
+    steps = as_photo("a.tif").pixels[0, ::8, 0].astype(int)
     assert steps[2] == 118 and np.diff(steps).min() > 25
 
 
 @pytest.mark.parametrize(("dtype", "planar", "cause"), [(np.float16, 1, "32 or 64 bits"), (np.float32, 2, "planes")])
 def test_float_tiffs_that_cannot_be_decoded_get_their_cause(dtype, planar, cause):
     with pytest.raises(DepthcliError, match=cause):
-        read_image(float_tiff(PICTURE.astype(dtype), planar=planar))
+        read_image(float_tiff(IMAGE.astype(dtype), planar=planar))
 
 
-def test_a_float_tiff_that_is_no_picture_is_named():
-    with pytest.raises(DepthcliError, match=r"a\.tif: A picture's values"):
-        read_image(float_tiff(PICTURE / 127 - 1))
+def test_a_float_tiff_that_is_no_image_is_named():
+    with pytest.raises(DepthcliError, match=r"a\.tif: An image's values"):
+        read_image(float_tiff(IMAGE / 127 - 1))
 
 
 @pytest.mark.parametrize("suffix", [".jp2", ".j2k", ".tga", ".mpo", ".pnm", ".qoi", ".pcx", ".sgi", ".dds", ".apng"])
@@ -207,7 +205,7 @@ def palette_image():
     ],
 )
 def test_alpha_is_composited_over_white(source):
-    assert as_picture(source()).pixels.tolist() == [[[200, 0, 0], [255, 255, 255], [153, 153, 153]]]
+    assert as_photo(source()).pixels.tolist() == [[[200, 0, 0], [255, 255, 255], [153, 153, 153]]]
 
 
 @pytest.mark.parametrize(
@@ -222,6 +220,6 @@ def test_transparent_grey_is_white(stored, options):
     assert read_image(save("a.png", stored, **options)).tolist() == [[[10] * 3, [255] * 3]]
 
 
-def test_a_wholly_transparent_picture_is_refused():
+def test_a_wholly_transparent_image_is_refused():
     with pytest.raises(DepthcliError, match=r"a\.png.*transparent"):
-        read_image(save("a.png", np.dstack([PICTURE, GREY * 0])))
+        read_image(save("a.png", np.dstack([IMAGE, GREY * 0])))

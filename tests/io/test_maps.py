@@ -5,12 +5,12 @@ import pytest
 
 from depthcli import DepthcliError, read_map
 from depthcli.io.maps import png_scale, write_png16
-from support import noise_picture, save
+from support import noise_image, save
 
 DEPTH = np.arange(1, 13, dtype=np.float32).reshape(3, 4)
 
 
-@pytest.mark.parametrize("name", ["a.npy", "a.pfm", "a.tiff"])
+@pytest.mark.parametrize("name", ["a.npy", "a.pfm", "a.tiff", "a.exr"])
 def test_float_formats_and_unknown_values(name):
     stored, expected = DEPTH.copy(), DEPTH.copy()
     stored[0], expected[0] = (np.nan, np.inf, -1, 0), 0
@@ -31,14 +31,14 @@ def test_a_pfm_scale_gives_only_the_byte_order(scale, order):
 @pytest.mark.parametrize("farthest", [10, 65.535, 65.536, 70, 1e6])
 def test_png16_neither_wraps_nor_clips(farthest):
     ramp = np.linspace(0.5, farthest, 1000, dtype=np.float32)[None]
-    scale = png_scale(float(ramp.max()), 1000)
+    scale = png_scale(1000, [ramp])
     write_png16(Path("a.png"), ramp, scale)
     found = read_map(Path("a.png"), scale)
     assert found.all() and np.abs(found - ramp)[ramp > 1 / scale].max() <= 0.51 / scale
     assert (scale == 1000) == (farthest < 65.535 or float(ramp.max()) * 1000 <= 65535)
 
 
-@pytest.mark.parametrize(("stored", "cause"), [(noise_picture(), "colour"), (noise_picture()[..., 0], "8-bit")])
+@pytest.mark.parametrize(("stored", "cause"), [(noise_image(), "colour"), (noise_image()[..., 0], "8-bit")])
 def test_a_preview_is_not_depth(stored, cause):
     with pytest.raises(DepthcliError, match=rf"a\.png: this is {cause}, like a preview"):
         read_map(save("a.png", stored))

@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 
 from depthcli import DepthcliError
-from depthcli.io.video import VIDEO_SUFFIXES, Video, VideoWriter
-from support import noise_picture, save
+from depthcli.io.video import VIDEO_SUFFIXES, Video
+from depthcli.io.video_writer import VideoWriter
+from support import noise_image, save
 
-NOISE = [noise_picture(seed=seed) for seed in range(20)]
+NOISE = [noise_image(seed=seed) for seed in range(20)]
 CONTAINERS = [
     ("a.mp4", "libx264", {"movflags": "faststart"}),
     ("a.mp4", "libx264", {"movflags": "frag_keyframe+empty_moov"}),

@@ -8,7 +8,7 @@ import torch
 
 import depthcli
 from depthcli.io.model_file import StoredModel, write_model
-from depthcli.plugin.models import build_network, trained_card
+from depthcli.plugin.models import build_network, new_card
 from depthcli.plugin.registry import registry
 from support import tiny_resnet
 
@@ -24,7 +24,7 @@ def with_random_weights(spec):
     for weight in network.parameters():
         weight.data += 0.003 * torch.randn_like(weight)
     path = Path("m.safetensors")
-    write_model(path, StoredModel(trained_card(spec, network, options, spec.recipe.size), network.own_weights()))
+    write_model(path, StoredModel(new_card(spec, network, options, spec.recipe.size), network.own_weights()))
     return path
 
 
@@ -32,20 +32,36 @@ def with_random_weights(spec):
 def test_every_first_party_network_exports_and_runs_without_depthcli(cli, spec):
     model = spec.name if spec.weights else with_random_weights(spec)
     cli("export", model, "--out", "m.onnx")
-    frame = depthcli.open_dataset("synthetic", stereo=spec.stereo, resolution="400x250").frames[0]
-    pictures = {"image": frame.read_image()} | ({"right": frame.read_right()} if spec.stereo else {})
-    expected = depthcli.load(model, device="cpu", precision="float32").predict(**pictures, intrinsics=frame.camera)
+    frame = depthcli.open_dataset("synthetic", task=spec.kind.task, resolution="400x250").frames[0]
+    images = {"image": frame.read_image()} | ({"right": frame.read_right()} if "right" in spec.reads else {})
+    expected = depthcli.load(model, device="cpu", precision="float32").predict(**images, intrinsics=frame.camera)
 
     session = onnxruntime.InferenceSession("m.onnx")
-    (values,) = session.run(["values"], pictures | {"intrinsics": frame.camera.matrix})
+    (values,) = session.run(["values"], images | {"intrinsics": frame.camera.matrix})
     assert session.get_modelmeta().custom_metadata_map["kind"] == spec.kind
     assert np.median(np.abs(values / expected.values - 1)) < 5e-3
-    found = depthcli.load("m.onnx").predict(**pictures, intrinsics=frame.camera)
+    found = depthcli.load("m.onnx").predict(**images, intrinsics=frame.camera)
     assert found.familiarity == pytest.approx(expected.familiarity, abs=0.01)
     assert os.fsencode(Path(depthcli.__file__).parent) not in Path("m.onnx").read_bytes()
 
 
 def test_an_export_that_disagrees_is_not_kept(cli, tiny_run, monkeypatch):
-    monkeypatch.setattr("depthcli.export.onnx_file.NEAREST_DEPTH", 50.0)
+    monkeypatch.setattr("depthcli.export.onnx_file.finish_values", lambda values, kind, widening: 1.1 * values)
     assert "differs from torch" in cli("export", tiny_run, "--out", "m.onnx", status=1).stderr
     assert not any(Path().iterdir())
+
+
+def test_an_export_refuses_what_it_cannot_honour_and_notices_damage(cli, tiny_run):
+    cli("export", tiny_run, "--out", "m.onnx")
+    for settings, cause in [
+        ({"encoder": "x"}, "built in"),
+        ({"precision": "bfloat16"}, "float32"),
+        ({"device": "mps:9"}, "mps"),
+    ]:
+        with pytest.raises(depthcli.UsageError, match=cause):
+            depthcli.load("m.onnx", **settings)
+    data = bytearray(Path("m.onnx").read_bytes())
+    data[30_000:31_000] = bytes(1000)
+    Path("m.onnx").write_bytes(data)
+    with pytest.raises(depthcli.DepthcliError, match="damaged"):
+        depthcli.load("m.onnx")

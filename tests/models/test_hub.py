@@ -1,8 +1,10 @@
 import json
 import shutil
+import subprocess
 import sys
 from types import SimpleNamespace
 
+import huggingface_hub.errors
 import numpy as np
 import pytest
 import torch
@@ -94,11 +96,11 @@ def save_tiny(folder, family):
 
 
 @torch.no_grad()
-def transformers_result(model, family, picture, monkeypatch):
-    shape = picture.shape[:2]
+def transformers_result(model, family, image, monkeypatch):
+    shape = image.shape[:2]
     if family == "depth_pro" and not is_torchvision_available():  # its processor cannot even be imported
         outputs = model(
-            interpolate(torch.tensor(picture).permute(2, 0, 1)[None] / 127.5 - 1, (128, 128), mode="bilinear")
+            interpolate(torch.tensor(image).permute(2, 0, 1)[None] / 127.5 - 1, (128, 128), mode="bilinear")
         )
         focal = shape[1] / 2 / torch.tan(outputs.field_of_view.deg2rad() / 2)
         return 1 / (interpolate(outputs.predicted_depth[None], shape, mode="bilinear")[0, 0] * shape[1] / focal).clamp(
@@ -112,16 +114,16 @@ def transformers_result(model, family, picture, monkeypatch):
         )
         monkeypatch.setattr(sys.modules[type(processor).__module__], "tvF", stand_in, raising=False)
     sizes = {"target_sizes": [shape]} | ({"source_sizes": [shape]} if family == "zoedepth" else {})
-    outputs = model(**processor(images=Image.fromarray(picture), return_tensors="pt"))
+    outputs = model(**processor(images=Image.fromarray(image), return_tensors="pt"))
     return processor.post_process_depth_estimation(outputs, **sizes)[0]["predicted_depth"]
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_each_family_matches_transformers(family, monkeypatch):
     model, kind = save_tiny("tiny", family)
-    picture = room((130, 100)).read_image()
-    expected = transformers_result(model, family, picture, monkeypatch).numpy()
-    result = depthcli.load("hf:tiny", device="cpu").predict(picture)
+    image = room((130, 100)).read_image()
+    expected = transformers_result(model, family, image, monkeypatch).numpy()
+    result = depthcli.load("hf:tiny", device="cpu").predict(image)
     assert result.kind == kind and expected.std() > 0
     np.testing.assert_allclose(
         result.values, expected if kind == "inverse" else expected.clip(min=1e-3), rtol=1e-4, atol=1e-6
@@ -173,6 +175,79 @@ def test_remote_code_and_pickles_never_run(tmp_path):
         with pytest.raises(DepthcliError, match=f"{folder}: cannot be read"):
             depthcli.load(f"hf:{folder}")
     assert not (tmp_path / "ran").exists()
+
+
+def seen_sizes(model):
+    sizes = []
+    model.runtime.network.model.register_forward_pre_hook(
+        lambda _, __, inputs: sizes.append(tuple(inputs["pixel_values"].shape[:1:-1])), with_kwargs=True
+    )
+    return sizes
+
+
+@pytest.mark.parametrize(
+    ("family", "size", "seen"), [("glpn", None, (640, 480)), ("depth_anything", 112, (112, 84)), ("dpt", 96, (96, 96))]
+)
+def test_the_network_sees_a_bounded_size_or_the_one_asked_for(family, size, seen):
+    save_tiny("tiny", family)
+    sizes = seen_sizes(model := depthcli.load("hf:tiny"))
+    assert model.predict(np.zeros((1500, 2000, 3), np.uint8), size=size).values.shape == (1500, 2000) and sizes == [
+        seen
+    ]
+
+
+def test_depth_pro_follows_a_known_focal_length_and_otherwise_reports_its_own():
+    save_tiny("tiny", "depth_pro")
+    model, image = depthcli.load("hf:tiny"), room((130, 100)).read_image()
+    own = model.predict(image)
+    assert (own.camera_source, own.camera.fov) == ("model", pytest.approx(60, abs=0.5))
+    told = model.predict(image, intrinsics=2 * own.camera.fx)
+    assert np.median(told.values / own.values) == pytest.approx(2, rel=1e-3)
+
+
+def test_a_repository_without_safetensors_is_not_a_network_failure(monkeypatch):
+    class Absent(huggingface_hub.errors.RemoteEntryNotFoundError):
+        def __init__(self):
+            pass
+
+    def download(*_):
+        raise Absent
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    with pytest.raises(DepthcliError, match=r"the repository has no model\.safetensors"):
+        depthcli.fetch("someone/pickled", "model.safetensors")
+
+
+def test_depth_anything_needs_no_transformers_and_agrees_with_it():
+    torch.manual_seed(0)
+    backbone = {
+        "model_type": "dinov2",
+        "hidden_size": 384,
+        "num_attention_heads": 6,
+        "image_size": 518,
+        "patch_size": 14,
+    }
+    taps = {"out_indices": [3, 6, 9, 12], "reshape_hidden_states": False}
+    config = transformers.DepthAnythingConfig(backbone_config=backbone | taps)  # V2 Small's
+    reference = transformers.DepthAnythingForDepthEstimation(config).eval()
+    for name, weight in reference.named_parameters():
+        spread = 0.1 if weight.ndim == 1 else 0.02 if "backbone" in name else weight[0].numel() ** -0.5
+        weight.data += spread * torch.randn_like(weight) + 99 * (name == "head.conv3.bias")
+    reference.save_pretrained("small")
+    image = room((154, 112)).read_image()
+    with torch.no_grad():
+        expected = reference(
+            depthcli.imagenet_scaled(torch.tensor(image).permute(2, 0, 1)[None] / 255)
+        ).predicted_depth[0]
+    script = """
+import sys, numpy, depthcli
+sys.modules["transformers"] = None
+model = depthcli.load("depth-anything", source="small", device="cpu", precision="float32")
+assert model.kind == "inverse" and model.runtime.input_size((640, 480), None) == (686, 518)
+numpy.save("found.npy", model.predict("a.png", size=154).values)
+"""
+    save("a.png", image), subprocess.run([sys.executable, "-c", script], check=True)
+    assert np.abs(np.load("found.npy") - expected.numpy()).max() < 1e-3 * expected.std()
 
 
 def test_non_commercial_weights_are_pointed_out(caplog):

@@ -6,10 +6,10 @@ import torch
 
 import depthcli
 from depthcli.geometry.resize import resize_image
-from depthcli.inference.probe import probe_pictures
+from depthcli.inference.probe import probe_inputs
 from depthcli_stereo.matcher.refinement import Choice
 from depthcli_stereo.matcher.volume import correlate, largest_disparity, two_peaks
-from support import noise_picture
+from support import noise_image
 
 
 @pytest.fixture(scope="module")
@@ -39,20 +39,20 @@ def test_two_surfaces_are_not_averaged():
 
 @pytest.mark.parametrize("size", [(1, 1), (1, 40), (40, 1), (33, 31), (1500, 3)])
 def test_any_size_works(stereo, size):
-    found = stereo.predict(*probe_pictures(size, stereo=True))
+    found = stereo.predict(*probe_inputs(size, ("image", "right")).values())
     assert found.values.shape == found.confidence.shape == size[::-1] and np.isfinite(found.values).all()
 
 
 @pytest.mark.parametrize(("width", "shift"), [(400, 1), (400, 110), (400, 200), (1400, 37), (2700, 301)])
-def test_small_and_large_pictures_give_their_shift(stereo, width, shift):
-    scene = resize_image(noise_picture((width + shift) // 5, 40), (width + shift, 200))
+def test_small_and_large_images_give_their_shift(stereo, width, shift):
+    scene = resize_image(noise_image((width + shift) // 5, 40), (width + shift, 200))
     found = stereo.predict(scene[:, :width], scene[:, shift:]).values[:, shift + 16 :]
     assert np.percentile(np.abs(found - shift), 90) < 0.5
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", "float32"])
 def test_the_map_does_not_depend_on_the_thread_count(precision):
-    frame = depthcli.open_dataset("synthetic", stereo=True, rooms=1, resolution="192x128").frames[0]
+    frame = depthcli.open_dataset("synthetic", task="stereo", rooms=1, resolution="192x128").frames[0]
     stereo, threads, maps = depthcli.load("stereo", device="cpu", precision=precision), torch.get_num_threads(), []
     try:
         for count in (1, 2):
@@ -64,13 +64,13 @@ def test_the_map_does_not_depend_on_the_thread_count(precision):
 
 
 def test_grey_and_unequal_exposure_match_too(stereo):
-    scene = resize_image(noise_picture(70, 30), (280, 120))[..., 0]
+    scene = resize_image(noise_image(70, 30), (280, 120))[..., 0]
     assert np.median(stereo.predict(scene[:, :260], scene[:, 20:] // 2).values) == pytest.approx(20, abs=0.2)
 
 
 def test_confidence_is_lower_where_it_is_wrong_and_where_it_is_hidden(stereo):
     rows = []
-    for frame in depthcli.open_dataset("synthetic", stereo=True, rooms=3, room_seed=7).split("train"):
+    for frame in depthcli.open_dataset("synthetic", task="stereo", rooms=3, room_seed=7).split("train"):
         found = stereo.predict(frame.read_image(), frame.read_right())
         rows.append([found.confidence, np.abs(found.values - frame.read_target()) < 1.5, frame.visible()])
     confidence, right, visible = map(np.concatenate, zip(*rows, strict=True))

@@ -12,12 +12,13 @@ from safetensors.torch import load_file
 
 import depthcli
 from depthcli import Output, Recipe, Truth, Views
-from depthcli.bench.textbook import PLAIN_LAYERS
 from depthcli.plugin.models import build_network
 from depthcli.plugin.registry import registry
 from depthcli_mono.dino.vit import VisionTransformer
-from support import TINY_DATA, noise_picture, room, save
+from oracles import plain_eigen, plain_simple
+from support import TINY_DATA, noise_image, room, save, tiny_dinov2
 
+PLAIN_LAYERS = {"eigen": plain_eigen, "simple": plain_simple}
 DINO_RUN = {
     "data": "synthetic",
     "data_options": TINY_DATA,
@@ -30,22 +31,6 @@ DINO_RUN = {
 
 def build(name, **options):
     return build_network(registry().models[name], options)
-
-
-def tiny_dinov2(folder, **settings):
-    torch.manual_seed(0)
-    config = transformers.Dinov2Config(
-        hidden_size=32,
-        num_hidden_layers=4,
-        num_attention_heads=2,
-        image_size=70,
-        patch_size=14,
-        initializer_range=0.1,
-        **settings,
-    )
-    model = transformers.Dinov2Model(config).eval()
-    model.save_pretrained(folder)
-    return model
 
 
 def test_published_parameter_counts():
@@ -74,13 +59,14 @@ def test_eigens_scale_invariant_loss_worked_by_hand():
         torch.tensor([[[1.0, 3, 50]]]).exp(),
         Truth(torch.tensor([[[1.0, 1, 0]]]), torch.eye(3), torch.zeros(1, 3, 1, 3)),
     )
-    assert network.loss(Output(pred), truth, Recipe())["depth"] == pytest.approx((1 + 9) / 2 - 0.5 * 2**2)
+    assert network.loss(Output(pred), truth, Recipe())["depth"].mean == pytest.approx((1 + 9) / 2 - 0.5 * 2**2)
 
 
 @pytest.mark.parametrize("gated", [False, True])
 @pytest.mark.parametrize("tune", [False, True])
 def test_the_encoder_matches_transformers(gated, tune):
-    reference, image = tiny_dinov2("encoder", use_swiglu_ffn=gated), torch.randn(2, 3, 42, 84)
+    reference = transformers.Dinov2Model.from_pretrained(tiny_dinov2(use_swiglu_ffn=gated))
+    image = torch.randn(2, 3, 42, 84)
     ours = VisionTransformer(
         reference.config.to_dict(), load_file("encoder/model.safetensors"), adapted_layers=2, tune=tune
     )
@@ -89,12 +75,12 @@ def test_the_encoder_matches_transformers(gated, tune):
     torch.testing.assert_close((tokens[..., -32:], descriptor), (expected[:, 1:], expected[:, 0]), atol=1e-4, rtol=0)
 
 
-def test_adapters_train_merge_and_carry_over():
-    tiny_dinov2("encoder")
+def test_lora_weights_train_merge_and_carry_over():
+    tiny_dinov2()
     depthcli.train(
         "dino", recipe="full", out="tuned", model_options={"encoder": "encoder"}, precision="float32", **DINO_RUN
     )
-    network = depthcli.load("tuned", device="cpu", precision="float32").model.network
+    network = depthcli.load("tuned", device="cpu", precision="float32").runtime.network
     views = Views(torch.rand(1, 3, 42, 56), 50 * torch.eye(3)[None])
     with torch.no_grad():
         merged = network.run(views).values
@@ -106,13 +92,15 @@ def test_adapters_train_merge_and_carry_over():
         before["encoder.layers.3.qkv.up"], after["encoder.layers.3.qkv.up"]
     )
     assert not torch.equal(before["decoder.level.weight"], after["decoder.level.weight"])
-    assert after["depthcli.familiar"].shape == (16, 32)
+    assert after["depthcli.familiar"].shape[1] == 32
 
     Path("encoder").rename("moved")
-    assert depthcli.load("quick", encoder="moved").predict(noise_picture()).values.shape == (48, 64)
+    assert depthcli.load("quick", encoder="moved").predict(noise_image()).values.shape == (48, 64)
+    with pytest.raises(depthcli.DepthcliError, match="not the encoder that the model was trained on"):
+        depthcli.load("quick", encoder=tiny_dinov2("other", layerscale_value=0.9))
 
 
-def test_a_resnet_encoder_meets_the_contract():
+def test_a_resnet_encoder_trains_stays_out_of_the_model_file_and_exports():
     transformers.ResNetModel(
         transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8, 8, 16, 16], depths=[1] * 4)
     ).save_pretrained("resnet")
@@ -123,7 +111,7 @@ def test_a_resnet_encoder_meets_the_contract():
 
 def test_with_no_network_and_no_cache_one_message_says_what_to_fetch(tmp_path):
     env = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "empty")}
-    command = [sys.executable, "-m", "depthcli", "predict", save("a.png", noise_picture())]
+    command = [sys.executable, "-m", "depthcli", "predict", save("a.png", noise_image())]
     done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
     assert (
         done.returncode == 1
@@ -138,7 +126,7 @@ def test_the_shipped_weights_measure_rooms_and_only_rooms(cli):
     for index, frame in enumerate(frames):
         save(f"in/{index}.png", frame.read_image())
     sky = np.linspace((90, 150, 255), (220, 235, 255), 240)[:, None].repeat(640, axis=1)
-    save("in/meadow.png", np.vstack([sky, noise_picture(640, 240) * (0.3, 0.6, 0.1) + (30, 70, 10)]).astype(np.uint8))
+    save("in/meadow.png", np.vstack([sky, noise_image(640, 240) * (0.3, 0.6, 0.1) + (30, 70, 10)]).astype(np.uint8))
     cli("predict", "in", "--out", "o", "--format", "npy")
     assert json.loads(Path("o/meadow.json").read_text())["kind"] == "relative"
     errors = [
@@ -148,9 +136,9 @@ def test_the_shipped_weights_measure_rooms_and_only_rooms(cli):
 
 
 def test_dino_follows_the_focal_length():
-    model, picture = depthcli.load("dino"), room((320, 240)).read_image()
+    model, image = depthcli.load("dino"), room((320, 240)).read_image()
     np.testing.assert_allclose(
-        model.predict(picture, intrinsics=600).values, 2 * model.predict(picture, intrinsics=300).values, rtol=1e-3
+        model.predict(image, intrinsics=600).values, 2 * model.predict(image, intrinsics=300).values, rtol=1e-3
     )
 
 

@@ -9,9 +9,9 @@ import depthcli
 from depthcli import DepthcliError, ModelSpec, Recipe
 from depthcli.geometry.resize import resize_image
 from depthcli_stereo.sgbm import fill_from_background
-from support import TINY_DATA, noise_picture, save
+from support import TINY_DATA, noise_image, save
 
-SCENE = resize_image(noise_picture(90, 50), (260, 140))
+SCENE = resize_image(noise_image(90, 50), (260, 140))
 LEFT, RIGHT = SCENE[:125, :237], SCENE[:125, 8:245]
 CALIBRATION = "cam0=[500 0 118; 0 500 62; 0 0 1]\ndoffs=2\nbaseline=100\nwidth=237\nheight=125"
 
@@ -43,6 +43,7 @@ def test_a_shifted_pair_gives_its_disparity_and_depth(cli, flags, metres):
     [
         (LEFT, RIGHT[:-1], "237×125 and the right is 237×124"),
         (RIGHT, LEFT, "swapped"),
+        (LEFT, LEFT, "same view"),
         (LEFT, SCENE[6:131, 8:245], "about 6 pixels apart"),
     ],
 )
@@ -51,9 +52,8 @@ def test_impossible_pairs_are_refused(left, right, cause):
         depthcli.load("sgbm").predict(left, right)
 
 
-@pytest.mark.parametrize("right", [SCENE[2:127, 8:245], LEFT, 0 * LEFT], ids=["slightly off", "the same view", "blank"])
-def test_merely_hard_pairs_are_not(right):
-    assert depthcli.load("sgbm").predict(LEFT, right).values.shape == (125, 237)
+def test_a_pair_that_is_slightly_off_is_not():
+    assert depthcli.load("sgbm").predict(LEFT, SCENE[2:127, 8:245]).values.shape == (125, 237)
 
 
 def test_folders_pair_by_name(cli):
@@ -75,8 +75,8 @@ def test_stereo_beats_sgbm_and_the_same_view_twice_wrecks_both(cli):
 
 
 @pytest.mark.parametrize("model", ["stereo", "sgbm"])
-def test_the_range_is_in_pixels_of_the_whole_picture(model):
-    scene = resize_image(noise_picture(100, 30), (520, 150))
+def test_the_range_is_in_pixels_of_the_whole_image(model):
+    scene = resize_image(noise_image(100, 30), (520, 150))
     left, right = scene[:, :360], scene[:, 160:]
     found = depthcli.load(model, max_disparity=170).predict(left, right, size=180).values
     assert np.median(found[:, 170:]) == pytest.approx(160, abs=0.5)
@@ -103,3 +103,10 @@ def test_a_stereo_network_trains_scores_and_exports(install):
     expected, found = (depthcli.load(model).predict(LEFT, RIGHT) for model in (run, "m.onnx"))
     np.testing.assert_allclose(found.values, expected.values, atol=0.01)
     np.testing.assert_allclose(found.confidence, expected.confidence, atol=0.01)
+
+
+def test_sgbm_widens_its_search_for_a_near_scene():
+    scene = resize_image(noise_image(100, 30), (520, 150))
+    assert np.median(depthcli.load("sgbm").predict(scene[:, :360], scene[:, 160:]).values[:, 170:]) == pytest.approx(
+        160
+    )

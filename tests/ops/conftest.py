@@ -8,10 +8,10 @@ ON_GPU = pytest.param(
 )
 
 
-@pytest.fixture(params=[*backend.cpu_kernels(), "twin", ON_GPU])
+@pytest.fixture(params=[*backend.cpu_kernels(), "fallback", ON_GPU])
 def device(request, monkeypatch):
-    """Runs the test on each CPU instruction set, the emulated CUDA tiles, the twin and the GPU."""
-    if request.param == "twin":
+    """Runs the test on each CPU instruction set, the emulated CUDA tiles, the fallback and the GPU."""
+    if request.param == "fallback":
         monkeypatch.setattr(functional, "is_native", lambda device_type: False)
     elif request.param == "cuda":
         assert backend.is_native("cuda"), backend.backend("cuda").problem
@@ -31,7 +31,7 @@ def native_device(request):
 
 @pytest.fixture
 def case():
-    def make(shape, device, dtype=torch.float32, seed=0, known=0.8):
+    def make(shape, device, dtype=torch.float32, seed=0, valid=0.8):
         """A prediction, a target, normals and skewed, off-centre cameras, with holes of every kind."""
         batch, height, width = shape
         random = torch.Generator().manual_seed(seed)
@@ -42,8 +42,8 @@ def case():
         pred, target = 2 + 0.2 * uniform(*shape), 1.9 + 0.4 * uniform(*shape)
         normals = torch.nn.functional.normalize(uniform(batch, 3, height, width) - 0.5, dim=1)
         unknown = torch.tensor([0, -1, torch.nan, torch.inf], dtype=torch.float64)[(4 * uniform(*shape)).long()]
-        target = torch.where(uniform(*shape) < known, target, unknown)
-        normals = torch.where(uniform(batch, 1, height, width) < known, normals, unknown.clamp(min=0)[:, None])
+        target = torch.where(uniform(*shape) < valid, target, unknown)
+        normals = torch.where(uniform(batch, 1, height, width) < valid, normals, unknown.clamp(min=0)[:, None])
         intrinsics = torch.tensor([[30, 0.5, width / 2], [0, 35, height / 3], [0, 0, 1]]).double().repeat(batch, 1, 1)
         intrinsics[:, :2] *= 1 + uniform(batch, 2, 1)
         real = functional.COMPUTED_IN[dtype]

@@ -16,12 +16,12 @@ HALVES = [torch.bfloat16, torch.float16]
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_opcheck(native_device, case, dtype):
     assert backend.is_native(native_device.type)
-    pred, target, normals, intrinsics = case((2, 5, 7), native_device, dtype, known=1)
-    *_, counts, slopes = registration.loss(pred.detach(), target, normals, intrinsics, 0.1, True, True)
+    pred, target, normals, intrinsics = case((2, 5, 7), native_device, dtype, valid=1)
+    *_, counts, packed = registration.loss(pred.detach(), target, normals, intrinsics, 0.1, True, True)
     calls = [
         (registration.loss, (pred, target, normals, intrinsics, 0.1, True, True)),
         (registration.loss, (pred.detach(), target, normals, intrinsics[0], 0.1, False, False)),
-        (registration.loss_backward, (target.new_ones(()), None, None, counts, slopes, 0.1, pred.detach().clone())),
+        (registration.loss_backward, (target.new_ones(()), None, None, counts, packed, 0.1, pred.detach().clone())),
         (registration.normals, (pred, intrinsics)),
         (registration.normals_backward, (normals, pred.detach(), intrinsics)),
     ]
@@ -78,7 +78,7 @@ def test_half_precision_is_read_and_rounded_as_torch_does(native_device, dtype):
     assert torch.equal(rounded, values.to(dtype))
 
 
-def test_without_the_library_the_twin_runs_with_one_notice():
+def test_without_the_library_the_fallback_runs_with_one_notice():
     script = """
 import pathlib, torch, depthcli
 from depthcli.ops import backend

@@ -8,7 +8,7 @@ import torch
 from torch.testing import assert_close
 
 import depthcli
-from support import TINY_DATA_FLAGS, TINY_FLAGS, noise_picture
+from support import TINY_DATA_FLAGS, TINY_FLAGS, noise_image
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
 
@@ -34,7 +34,7 @@ def test_runs_on_the_current_stream_without_a_sync(case):
 
 
 def test_graph_capture_and_replay(case):
-    inputs, fresh = case((2, 60, 80), "cuda"), case((2, 60, 80), "cuda", seed=1, known=0.5)
+    inputs, fresh = case((2, 60, 80), "cuda"), case((2, 60, 80), "cuda", seed=1, valid=0.5)
     expected = step(*fresh)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
@@ -60,7 +60,5 @@ def test_a_model_trained_and_resumed_on_the_gpu_runs_on_the_cpu(cli):
     cli("train", "simple", *TINY_FLAGS, "--steps", 10, "--device", "cuda", "--out", "run")
     cli("train", "--resume", "--out", "run", "--steps", 20, "--device", "cuda")
     assert json.loads(cli("eval", "run", *TINY_DATA_FLAGS, "--device", "cuda", "--json").stdout)["count"] == 2
-    maps = [
-        depthcli.load("run", device=d, precision="float32").predict(noise_picture()).values for d in ("cuda", "cpu")
-    ]
+    maps = [depthcli.load("run", device=d, precision="float32").predict(noise_image()).values for d in ("cuda", "cpu")]
     np.testing.assert_allclose(*maps, rtol=1e-2)

@@ -5,8 +5,8 @@ import torch
 from torch.testing import assert_close
 
 from depthcli import depth_normal_loss, normals_from_depth
-from depthcli.bench.rivals import textbook_terms
-from depthcli.bench.timing import peak_bytes
+from depthcli.kernel_bench.timing import peak_bytes
+from oracles import loss_terms
 
 DTYPES = [torch.float32, torch.float64, torch.bfloat16, torch.float16]
 FORMS = ["oriented", "absolute"]
@@ -17,10 +17,10 @@ def value_and_gradient(pred, *rest, **settings):
     return loss.total.detach(), torch.autograd.grad(loss.total, pred)[0]
 
 
-def assert_matches_textbook(inputs, form="oriented"):
+def assert_matches_definition(inputs, form="oriented"):
     exact = [tensor.detach().double() for tensor in inputs]
     exact[0].requires_grad_()
-    depth, normal = textbook_terms(*exact, oriented=form == "oriented")
+    depth, normal = loss_terms(*exact, form)
     (expected,) = torch.autograd.grad(depth + 0.3 * normal, exact[0])
 
     loss = depth_normal_loss(*inputs, normal_weight=0.3, form=form)
@@ -37,8 +37,8 @@ def assert_matches_textbook(inputs, form="oriented"):
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_matches_the_float64_textbook(device, case, dtype, form):
-    assert_matches_textbook(case((3, 37, 83), device, dtype), form)
+def test_matches_the_float64_definition(device, case, dtype, form):
+    assert_matches_definition(case((3, 37, 83), device, dtype), form)
 
 
 @pytest.mark.parametrize(
@@ -46,15 +46,15 @@ def test_matches_the_float64_textbook(device, case, dtype, form):
     [(1, 1, 1), (2, 1, 40), (2, 40, 1), (1, 2, 2), (5, 3, 3), (1, 16, 64), (2, 17, 65), (1, 301, 257), (300, 2, 3)],
 )
 def test_shapes_at_the_ends_of_vectors_tiles_and_bands(device, case, shape):
-    assert_matches_textbook(case(shape, device))
+    assert_matches_definition(case(shape, device))
 
 
 def test_random_shapes_and_masks(device, case):
     draw = random.Random(0)
     for seed in range(40):
         shape = draw.randint(1, 4), draw.randint(1, 40), draw.randint(1, 140)
-        inputs = case(shape, device, draw.choice(DTYPES), seed, known=draw.choice([0.05, 0.5, 1]))
-        assert_matches_textbook(inputs, draw.choice(FORMS))
+        inputs = case(shape, device, draw.choice(DTYPES), seed, valid=draw.choice([0.05, 0.5, 1]))
+        assert_matches_definition(inputs, draw.choice(FORMS))
 
 
 def test_values_worked_by_hand(device):
@@ -106,7 +106,7 @@ def test_two_cameras_in_a_batch_equal_two_calls(device, case):
 
 @pytest.mark.parametrize("shape", [(2, 5, 7), (0, 5, 7), (2, 0, 7), (2, 5, 0)])
 def test_nothing_known_gives_zero_loss_and_gradient(device, case, shape):
-    value, gradient = value_and_gradient(*case(shape, device, known=0))
+    value, gradient = value_and_gradient(*case(shape, device, valid=0))
     assert value == 0 and not gradient.any()
 
 
@@ -130,7 +130,7 @@ def test_degenerate_predictions_stay_finite(device, case, dtype):
 
 
 def test_what_unknown_pixels_hold_changes_nothing(device, case):
-    pred, target, normals, intrinsics = case((2, 19, 33), device, known=0.95)
+    pred, target, normals, intrinsics = case((2, 19, 33), device, valid=0.95)
     clean = target.nan_to_num(0, 0).clamp(min=0), normals.nan_to_num(0, 0)
     assert_close(
         value_and_gradient(pred, target, normals, intrinsics),
@@ -141,7 +141,7 @@ def test_what_unknown_pixels_hold_changes_nothing(device, case):
 
 
 def test_a_nan_prediction_is_not_hidden(device, case):
-    pred, *rest = case((1, 5, 7), device, known=1)
+    pred, *rest = case((1, 5, 7), device, valid=1)
     assert depth_normal_loss(
         pred.detach().index_fill(2, torch.tensor(3, device=device), torch.nan), *rest
     ).total.isnan()

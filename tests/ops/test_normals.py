@@ -3,7 +3,7 @@ import torch
 from torch.testing import assert_close
 
 from depthcli import Camera, normals_from_depth
-from depthcli.bench.rivals import pixel_rays, textbook_normals
+from oracles import crossed_normals
 from support import plane
 
 CAMERA = Camera(50, 55, -8, -5, 23, 17)
@@ -19,11 +19,11 @@ def test_documented_signs(device, normal):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("shape", [(2, 19, 70), (1, 270, 131), (3, 2, 2)])
-def test_values_and_gradients_match_the_textbook(device, case, shape, dtype):
-    depth, _, upstream, intrinsics = case(shape, device, dtype, known=1)
+def test_values_and_gradients_match_the_definition(device, case, shape, dtype):
+    depth, _, upstream, intrinsics = case(shape, device, dtype, valid=1)
     upstream = upstream.to(dtype)
     exact = depth.detach().double().requires_grad_()
-    expected = torch.nn.functional.pad(textbook_normals(exact, pixel_rays(exact, intrinsics.double())), (0, 1, 0, 1))
+    expected = torch.nn.functional.pad(crossed_normals(exact, intrinsics.double()).movedim(3, 1), (0, 1, 0, 1))
     found = normals_from_depth(depth, intrinsics)
     tolerance = max(torch.finfo(dtype).eps, 1e-10 if dtype == torch.float64 else 1e-5)
     assert_close(found.double(), expected, atol=tolerance, rtol=0)

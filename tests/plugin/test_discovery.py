@@ -11,7 +11,7 @@ import torch
 
 import depthcli
 from depthcli import DepthcliError, ModelSpec, Recipe
-from support import TINY_DATA_FLAGS, noise_picture, save
+from support import TINY_DATA_FLAGS, noise_image, save
 
 EXAMPLE = Path(__file__).parents[2] / "plugins" / "example"
 REGISTER = "import depthcli\n@depthcli.hookimpl\ndef register_models(register):\n    register({})"
@@ -53,7 +53,7 @@ def test_a_new_model_works_with_every_command(cli):
     assert "--width N" in python("-m", "depthcli", "train", "my-net", "--help").stdout
     python("-m", "depthcli", "train", "my-net", *TINY_DATA_FLAGS, "--steps", 2, "--width", 8, "--out", "run")
     python("-m", "depthcli", "export", "run", "--out", "m.onnx")
-    python("-m", "depthcli", "predict", save("a.png", noise_picture()), "--model", "run")
+    python("-m", "depthcli", "predict", save("a.png", noise_image()), "--model", "run")
     results = json.loads(python("-m", "depthcli", "eval", "run", "m.onnx", *TINY_DATA_FLAGS, "--json").stdout)[
         "results"
     ]

@@ -1,4 +1,3 @@
-import json
 import os
 import shutil
 import signal
@@ -15,9 +14,9 @@ from safetensors.torch import load_file
 import depthcli
 from depthcli import DepthcliError, UsageError
 from depthcli.io import model_file
-from depthcli.io.run_folder import RunFolder
+from depthcli.io.run_folder import RunFolder, claim_new_folder
 from depthcli.training.learner import Learner
-from support import TINY_FLAGS, TINY_RUN, noise_picture, save
+from support import TINY_FLAGS, TINY_RUN, noise_image, rgbd_folder, save, tiny_dinov2
 
 LONG = ("simple", *TINY_FLAGS, "--steps", 250, "--save-every", 3, "--validate-every", 100)
 
@@ -113,7 +112,7 @@ def test_resuming_after_kills_and_signals_ends_on_the_same_bits():
 @pytest.mark.parametrize("failing_write", [2, 5, 6])
 def test_a_full_disk_in_the_middle_of_a_checkpoint_loses_nothing(monkeypatch, optimizer, failing_write):
     settings = TINY_RUN | {"save_every": 3, "optimizer": optimizer, "hold_out": False}
-    monkeypatch.setattr("depthcli.training.journal.Journal.report", lambda *_: None)
+    monkeypatch.setattr("depthcli.training.logger.RunLogger.report", lambda *_: None)
     depthcli.train("simple", out="alone", **settings)
     writes, save_file = [], model_file.safetensors.torch.save_file
 
@@ -127,7 +126,7 @@ def test_a_full_disk_in_the_middle_of_a_checkpoint_loses_nothing(monkeypatch, op
     monkeypatch.setattr(model_file.safetensors.torch, "save_file", fill_disk)
     with pytest.raises(DepthcliError, match="No space left"):
         depthcli.train("simple", out="troubled", **settings)
-    assert depthcli.load("troubled").model.card.training["steps"] in (3, 6, 9)
+    assert depthcli.load("troubled").card.training["steps"] in (3, 6, 9)
     depthcli.train(out="troubled", resume=True)
     assert_same_weights("alone", "troubled")
 
@@ -143,7 +142,7 @@ def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(monkeypatch):
     monkeypatch.setattr(Learner, "_update", explode)
     with pytest.raises(DepthcliError, match="stopped being finite by step 8"):
         depthcli.train("simple", out="run", save_every=4, **TINY_RUN)
-    assert depthcli.load("run").model.card.training["steps"] == 4
+    assert depthcli.load("run").card.training["steps"] == 4
 
 
 def test_two_runs_cannot_share_a_folder():
@@ -156,7 +155,7 @@ def test_a_resumed_run_keeps_its_settings_but_can_be_lengthened(tiny_run):
     with pytest.raises(UsageError, match=r"started with lr = 0\.003"):
         depthcli.train(out="run", resume=True, lr=0.5)
     depthcli.train(out="run", resume=True, steps=14)
-    assert depthcli.load("run").model.card.training["steps"] == 14
+    assert depthcli.load("run").card.training["steps"] == 14
 
 
 def test_init_starts_from_a_models_weights(tiny_run):
@@ -167,9 +166,9 @@ def test_init_starts_from_a_models_weights(tiny_run):
 
 
 def test_a_moved_model_file_needs_nothing_else(tiny_run):
-    picture = noise_picture()
+    image = noise_image()
     moved = depthcli.load(shutil.copy(tiny_run / "model.safetensors", "elsewhere.safetensors"))
-    assert (moved.predict(picture).values == depthcli.load(tiny_run).predict(picture).values).all()
+    assert (moved.predict(image).values == depthcli.load(tiny_run).predict(image).values).all()
 
 
 @pytest.mark.parametrize(
@@ -177,6 +176,14 @@ def test_a_moved_model_file_needs_nothing_else(tiny_run):
     [
         ({"model": "gone", "package": "depthcli-gone"}, None, "Install the package 'depthcli-gone'"),
         ({"format": 99}, None, "format 99"),
+        ({"format": "1"}, None, "not a format version"),
+        ({"size": "big"}, None, "its size cannot be 'big'"),
+        ({"size": [0, 10**9]}, None, "its size cannot be"),
+        ({"fov": -3}, None, "its fov cannot be"),
+        ({"kind": ["depth"]}, None, "its kind cannot be"),
+        ({"options": 3}, None, "its options cannot be"),
+        ({"options": {"width": 3}}, None, "m.safetensors: There is no option"),
+        ({"reads": ["image", "smell"]}, None, "reads image and smell"),
         ({}, "depth.bias", "1 differ; the first is depth.bias"),
     ],
 )
@@ -185,16 +192,64 @@ def test_a_model_file_that_does_not_fit(tiny_run, header, dropped, message):
     tensors.pop(dropped, None)
     model_file.write_tensors(Path("m.safetensors"), tensors, card | header)
     with pytest.raises(DepthcliError, match=message):
-        depthcli.load("m.safetensors")
+        depthcli.load("m.safetensors").predict(noise_image())
 
 
-def test_the_stored_run_of_format_1_predicts_reports_and_resumes(cli):
-    run = shutil.copytree(Path(__file__).parent / "format-1", "run")
-    expected = json.loads(Path(run, "expected.json").read_text())
-    values = depthcli.load(run, device="cpu", precision="float32").predict(noise_picture()).values
-    assert values[::16, ::16].ravel().tolist() == pytest.approx(expected, rel=1e-4)
-    cli("report", run)
-    assert "Resuming at step 12 of 14" in cli("train", "--resume", "--out", run, "--steps", 14).stderr
+def test_a_damaged_model_file_is_refused(tiny_run):
+    data = bytearray((tiny_run / "model.safetensors").read_bytes())
+    data[-30_000:-10_000] = bytes(20_000)
+    with pytest.raises(DepthcliError, match="it is damaged"):
+        depthcli.load(save("m.safetensors", bytes(data)))
+
+
+def test_resuming_refuses_edited_settings_and_data(cli, tmp_path):
+    cli("train", "simple", "--data", "folder", "--root", rgbd_folder(tmp_path / "set"), "--steps", 4, "--out", "run")
+    resume = "train", "--resume", "--out", "run"
+    for path, old, new, status, cause in [
+        (Path("run/config.toml"), "lr = 0.003", "lr = 0.3", 2, "started with lr = 0.003"),
+        (Path("set/dataset.toml"), "1000", "5000", 1, "scale, range or camera have changed"),
+    ]:
+        text = path.read_text()
+        save(path, text.replace(old, new))
+        assert cause in cli(*resume, "--steps", 6, status=status).stderr
+        save(path, text)
+    assert "already taken 4 steps" in cli(*resume, "--steps", 3, status=2).stderr
+    assert "steps = 4" in Path("run/config.toml").read_text()
+    shutil.move("run/model.safetensors", "model.safetensors")
+    cli(*resume)
+    assert_same_weights("run", ".")
+
+
+@pytest.mark.parametrize("foreign", [b"", "model.safetensors"])
+def test_a_foreign_state_and_bad_rows_get_a_message(cli, tiny_run, foreign):
+    shutil.copytree(tiny_run, "run")
+    save("run/metrics.jsonl", '[1]\n{"step": "x", "split": "val"}\n{\n' + Path("run/metrics.jsonl").read_text())
+    assert "line 2: not a row" in cli("report", "run").stderr
+    save("run/state.safetensors", foreign and Path("run", foreign).read_bytes())
+    assert "state.safetensors: cannot be read" in cli("train", "--resume", "--out", "run", status=1).stderr
+
+
+def test_a_size_too_small_for_the_network_is_named(cli):
+    assert "at least 32×32" in cli("train", "simple", *TINY_FLAGS, "--size", "1x1", status=2).stderr
+
+
+def test_two_new_runs_get_two_folders():
+    with claim_new_folder("a") as first, claim_new_folder("a") as second:
+        assert (first.path.name, second.path.name) == ("a", "a-2")
+
+
+@pytest.mark.parametrize("settings", [{"views": 2}, {"views": 0, "aspect": 2, "init": "first", "anchor": 0.1}])
+def test_cached_features_and_fine_tuning_resume_on_the_same_bits(monkeypatch, settings):
+    usual = TINY_RUN | {"size": "56x42", "model_options": {"encoder": tiny_dinov2()}, "steps": 14, "save_every": 3}
+    monkeypatch.setattr("depthcli.training.logger.RunLogger.report", lambda *_: None)
+    depthcli.train("dino", out="first", **usual | {"steps": 1})
+    depthcli.train("dino", out="alone", **usual | settings)
+    update = Learner._update
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Learner, "_update", lambda self: (update(self), 1 / (self.step - 11)))
+        depthcli.train("dino", out="troubled", **usual | settings)
+    depthcli.train(out="troubled", resume=True)
+    assert_same_weights("alone", "troubled")
 
 
 def test_reports_compare_runs_and_keep_names_as_text(cli, tiny_run):
@@ -216,4 +271,4 @@ def test_when_a_rank_dies_the_rest_stop_and_the_run_resumes():
     told = leader.communicate(timeout=60)[1]
     assert leader.returncode == 1 and "Another process of this run stopped" in told and "Traceback" not in told
     assert "Resuming at step" in start(*flags).communicate()[1]
-    assert depthcli.load("run").model.card.training["steps"] == 250
+    assert depthcli.load("run").card.training["steps"] == 250

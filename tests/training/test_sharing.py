@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import load_file
 
 from depthcli.io.run_folder import RunFolder
-from support import noise_picture, rgbd_folder, save
+from support import noise_image, rgbd_folder, save
 
 PLUGIN = """
 import torch, depthcli
@@ -22,7 +22,7 @@ class Plain(depthcli.Network):
         self.layer = torch.nn.Conv2d(3, 1, 5, padding=2)
 
     def forward(self, views):
-        return self.layer(views.image).exp()
+        return depthcli.Output(self.layer(views.image).exp(), descriptor=views.image.mean((2, 3)))
 
 @depthcli.hookimpl
 def register_models(register):
@@ -38,10 +38,8 @@ def train(tmp_path):
     save("site/plain-1.dist-info/entry_points.txt", "[depthcli]\nplain = plain\n")
     root = rgbd_folder(tmp_path / "set", count=26)
     for index in range(26):  # very unequal shares of known pixels
-        known = np.arange(64) < 4 + 60 * (index % 3 == 0)
-        save(
-            root / f"depth/{index}.png", (known * (1000 + 100 * index + noise_picture()[..., 0] / 64)).astype(np.uint16)
-        )
+        valid = np.arange(64) < 4 + 60 * (index % 3 == 0)
+        save(root / f"depth/{index}.png", (valid * (1000 + 100 * index + noise_image()[..., 0] / 64)).astype(np.uint16))
 
     def run(out, *flags):
         command = [

@@ -10,6 +10,7 @@ import yaml
 from depthcli import (
     Calibration,
     DepthcliError,
+    Kind,
     Option,
     calibration_from_keys,
     read_calibration,
@@ -20,9 +21,10 @@ from depthcli import (
 )
 from depthcli_datasets.pairing import keyed
 
-NUMBERS = {name: Option(name, None, "", float, minimum=1e-9) for name in ("scale", "fov", "max_depth")}
-ALIASES = {"depth_scale": "scale", "disparity_scale": "scale"}
-CAMERA_KEYS = {"fx", "fy", "cx", "cy", "width", "height", "intrinsics", "k", "camera_matrix", "baseline", "doffs"}
+SCALES = ("scale", "depth_scale", "disparity_scale")
+NUMBERS = {name: Option(name, None, "", float, minimum=1e-9) for name in (*SCALES, "fov", "max_depth")}
+RIG_KEYS = {"width", "height", "image_width", "image_height", "resolution", "baseline", "doffs"}
+CAMERA_KEYS = {"fx", "fy", "cx", "cy", "intrinsics", "k", "camera_matrix", *RIG_KEYS}
 CAMERA_FILES = r"((?:camera[-_]?)?intrinsics?|camera|calib(?:ration)?|k)\.(?:txt|json|csv)"
 LARGEST_MEDIAN_METRES = 200
 ULTRALYTICS_SCALE = 1000
@@ -33,18 +35,18 @@ def _flat(table: dict[str, Any]) -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in table.items():
         name = key.lower().replace("-", "_").replace(" ", "_")
-        flat |= _flat(value) if isinstance(value, dict) else {ALIASES.get(name, name): value}
+        flat |= _flat(value) if isinstance(value, dict) else {name: value}
     return flat
 
 
 def read_settings(folder: Path) -> dict[str, Any]:
-    """Any of scale, fov, max_depth and camera."""
+    """Any of the scales, fov, max_depth and camera."""
     settings: dict[str, Any] = {}
     for path in keyed(folder, r"(.+)\.ya?ml").values():
         with reading(path, "YAML"):
             keys = yaml.safe_load(read_text(path))
             if isinstance(keys, dict) and keys.keys() & {"depth_scale", "train", "val"}:  # Ultralytics'
-                settings["scale"] = float(keys.get("depth_scale", ULTRALYTICS_SCALE))
+                settings["depth_scale"] = float(keys.get("depth_scale", ULTRALYTICS_SCALE))
     tomls = [path for name, path in keyed(folder, r"(.+)\.toml").items() if name != "pyproject"]
     cameras = list(keyed(folder, f"({CAMERA_FILES})").values())
     for found in (tomls, cameras):
@@ -52,7 +54,14 @@ def read_settings(folder: Path) -> dict[str, Any]:
             raise DepthcliError(f"{found[0]} and {found[1].name} could both describe the data. Remove one.")
     if cameras:
         settings["camera"] = read_calibration(cameras[0])
-    return settings | (_read_toml(tomls[0]) if tomls else {})
+    return overridden(settings, _read_toml(tomls[0]) if tomls else {})
+
+
+def overridden(settings: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    replaced = {"camera", "fov"} if {"camera", "fov"} & changes.keys() else set()
+    if "scale" in changes:
+        replaced |= set(SCALES)
+    return {name: value for name, value in settings.items() if name not in replaced} | changes
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
@@ -64,7 +73,7 @@ def _read_toml(path: Path) -> dict[str, Any]:
         settings = {name: option.convert(keys[name]) for name, option in NUMBERS.items() if name in keys}
     except DepthcliError as error:
         raise DepthcliError(f"{path}: {error}") from None
-    if keys.keys() & CAMERA_KEYS - {"width", "height", "baseline", "doffs"}:
+    if keys.keys() & CAMERA_KEYS - RIG_KEYS:
         with reading(path, "a camera"):
             camera: Calibration = calibration_from_keys(keys)
         if settings.pop("fov", None):
@@ -73,8 +82,11 @@ def _read_toml(path: Path) -> dict[str, Any]:
     return settings
 
 
-def check_scale(targets: list[Path], scale: float | None, stereo: bool) -> float:
+def check_scale(targets: list[Path], settings: dict[str, Any], kind: str) -> float:
     """Looks at one file of each type, and stops where its unit would be a guess."""
+    scale, stereo = settings.get(f"{kind}_scale", settings.get("scale")), kind == "disparity"
+    if Kind(kind).unknowns:  # any unit will do
+        return scale or 1
     samples = {}
     for path in targets:
         if path.suffix not in samples:

@@ -13,10 +13,10 @@ from PIL import Image
 from scipy.ndimage import gaussian_filter
 from torch.nn.functional import grid_sample
 
-from depthcli import Array
+from depthcli import Array, Size
 from depthcli_datasets.synthetic.outlines import outline
 from depthcli_datasets.synthetic.rooms import Random
-from depthcli_datasets.synthetic.textures import Size, log_uniform, texture, waves
+from depthcli_datasets.synthetic.textures import log_uniform, texture, waves
 
 NEAREST_SHARE = 0.18
 """The largest disparity, as a share of the width."""

@@ -1,4 +1,4 @@
-"""One picture or pair of each rendered scene."""
+"""One image or pair of each rendered scene."""
 
 import math
 from collections.abc import Callable
@@ -17,19 +17,19 @@ BASELINES = (0.06, 0.25)
 PHOTOS_TO_A_SCENE, PHOTO_SIDE = 3, 1024
 Seed = tuple[int, int, int]
 Sight = Callable[[bool], tuple[Array, Array]]
-"""A picture and its disparity: the right camera's if given True."""
+"""An image and its disparity: the right camera's if given True."""
 
 
 def _baseline(seed: Seed) -> float:
     return float(np.random.default_rng([*seed, 1]).uniform(*BASELINES))
 
 
-@lru_cache(maxsize=16)  # a frame's picture, depth and normals are asked for one after another
+@lru_cache(maxsize=16)  # a frame's image, depth and normals are asked for one after another
 def _render(seed: Seed, camera: Camera, right: bool) -> Rendering:
     random = np.random.default_rng(seed)
     room = furnish(random)
     position = room.size * random.uniform((-0.22, 0, -0.22), (0.22, 0, 0.22)) + (0, random.uniform(1.15, 1.7), 0)
-    # Looking past the middle of the room keeps the picture from being one bare wall.
+    # Looking past the middle of the room keeps the image from being one bare wall.
     yaw = math.atan2(-position[0], -position[2]) + random.uniform(-0.6, 0.6)
     pitch, roll = random.uniform(0.05, 0.35), random.normal(0, 0.02)
     forward = np.array([0, -math.sin(pitch), math.cos(pitch)])
@@ -75,7 +75,7 @@ def _pair(name: str, split: str, camera: Camera, sight: Sight, files: tuple[Path
 
 
 def _frame(split: str, seed: Seed, camera: Camera, clutter: float | None, photos: list[Path]) -> Frame:
-    """`clutter` is None for single pictures."""
+    """`clutter` is None for single images."""
     name = f"{split}/room_{seed[2]:05d}"
     if clutter is None:
         image, depth, normals = (partial(_room_part, part, seed, camera) for part in ("image", "depth", "normals"))

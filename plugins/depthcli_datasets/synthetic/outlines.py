@@ -5,9 +5,9 @@ import math
 import numpy as np
 from PIL import Image, ImageDraw
 
-from depthcli import Array
+from depthcli import Array, Size
 from depthcli_datasets.synthetic.rooms import Random
-from depthcli_datasets.synthetic.textures import Size, log_uniform, waves
+from depthcli_datasets.synthetic.textures import log_uniform, waves
 
 FINE = 3
 """Outlines are drawn this many times too large, for soft edges."""

@@ -1,4 +1,4 @@
-"""Casts rays into a room, for its picture and its exact depth and normals."""
+"""Casts rays into a room, for its image and its exact depth and normals."""
 
 import itertools
 from functools import cache

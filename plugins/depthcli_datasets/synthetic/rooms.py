@@ -107,7 +107,7 @@ def _sofa(spot: Spot, width: float) -> None:
         spot.add(side * (width / 2 - 0.085), 0.28, 0.06, (0.18, 0.34, 0.85), cloth)
         spot.add(side * (width / 4 - 0.085), 0.28, 0.25, (width / 2 - 0.2, 0.16, 0.68), cloth)
         spot.add(side * (width / 2 - 0.42), 0.42, 0.22, (0.44, 0.4, 0.2), _cloth(spot.random), round=True)
-    _picture(spot, width * 0.7)
+    _painting(spot, width * 0.7)
 
 
 def _shelves(spot: Spot, width: float) -> None:
@@ -129,7 +129,7 @@ def _cabinet(spot: Spot, width: float) -> None:
     spot.add(0, 0.08, 0, (width, height - 0.08, 0.45), _wood(spot.random)._replace(cell=(width / 2, 0.26), joint=0.008))
     spot.legs(0, 0.02, (width - 0.05, 0.08, 0.4), _wood(spot.random))
     spot.clutter(width, height, 0.45)
-    _picture(spot, width * 0.6)
+    _painting(spot, width * 0.6)
 
 
 def _bed(spot: Spot, width: float) -> None:
@@ -150,7 +150,7 @@ def _table(spot: Spot, width: float) -> None:
     spot.legs(x, 0.71, (0.42, 0.43, 0.42), wood)
 
 
-def _picture(spot: Spot, width: float) -> None:
+def _painting(spot: Spot, width: float) -> None:
     height = spot.random.uniform(0.4, 0.7)
     spot.add(0, 1.35, 0, (width, height, 0.025), _wood(spot.random))
     painting = Material(_colour(spot.random, 0.9, 0.4), _colour(spot.random, 0.9, 0.9), grain=(0.25, 0.15))

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw
 
-from depthcli import Array
+from depthcli import Array, Size
 from depthcli_datasets.synthetic.rooms import Random
 
-Size = tuple[int, int]
 PHOTO_BORDER = 0.03
 """Left out, since recordings often have a blank frame."""
 
@@ -81,10 +80,10 @@ def _repeating(random: Random, size: Size) -> Array:
 
 
 def texture(random: Random, size: Size, photos: Sequence[Image.Image]) -> Array:
-    kind = random.choice(["picture", "drawn", "grainy", "repeating", "plain"], p=[0.45, 0.08, 0.14, 0.11, 0.22])
-    if kind == "picture" and photos:
+    kind = random.choice(["image", "drawn", "grainy", "repeating", "plain"], p=[0.45, 0.08, 0.14, 0.11, 0.22])
+    if kind == "image" and photos:
         base = _photographed(random, size, photos)
-    elif kind in ("picture", "drawn"):
+    elif kind in ("image", "drawn"):
         base = _drawn(random, size)
     else:
         base = _repeating(random, size) if kind == "repeating" else _colour(random).astype(np.float32)

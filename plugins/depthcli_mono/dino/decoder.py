@@ -1,7 +1,7 @@
 """From an encoder's grid of features to log depth at eight times the grid's size.
 
 The decoder predicts a small tilted patch for each cell, and for each pixel which of the nine
-nearest patches it belongs to. Patches that agree give a flat wall whatever the picture's texture,
+nearest patches it belongs to. Patches that agree give a flat wall whatever the image's texture,
 and a change of patch gives a sharp edge.
 """
 
@@ -14,6 +14,8 @@ CELL = 4
 """Output pixels along a patch's side. There are 2×2 patches to a token."""
 MEAN_LOG_DEPTH = 0.9
 LEVEL_GAIN, DETAIL_GAIN, TILT_GAIN = 0.25, 0.05, 0.02
+NO_SKY = -4.0
+"""The logit that an untrained head starts from."""
 LARGEST_SEAM = 0.005
 NEIGHBOURS = [(row, column) for row in (-1, 0, 1) for column in (-1, 0, 1)]
 
@@ -38,8 +40,11 @@ def _around(maps: Tensor, outside: float = 0) -> Tensor:
     )
 
 
-def blend_patches(level: Tensor, tilt_x: Tensor, tilt_y: Tensor, votes: Tensor) -> Tensor:
-    """Patches are (B, 1, h, w); votes are (B, 9, CELL·h, CELL·w) logits."""
+def blend_patches(level: Tensor, tilt_x: Tensor, tilt_y: Tensor, votes: Tensor, *flat: Tensor) -> list[Tensor]:
+    """Convex upsampling (Teed and Deng, 2020) of tilted patches, and with the same weights of any flat maps.
+
+    Patches and maps are (B, 1, h, w); votes are (B, 9, CELL·h, CELL·w) logits.
+    """
     within = _centres(CELL, level.device) / 2
     offsets = torch.tensor(NEIGHBOURS, device=level.device)
     down = (within.repeat_interleave(CELL) - offsets[:, :1])[..., None, None]
@@ -47,7 +52,7 @@ def blend_patches(level: Tensor, tilt_x: Tensor, tilt_y: Tensor, votes: Tensor) 
     candidates = torch.addcmul(torch.addcmul(_around(level), _around(tilt_x), across), _around(tilt_y), down)
     prior = _around(torch.zeros_like(level[:1]), outside=-1e4) - (across.square() + down.square())
     weights = (pixel_unshuffle(votes, CELL).unflatten(1, (9, CELL * CELL)) + prior).softmax(1)
-    return pixel_shuffle((weights * candidates).sum(1), CELL)
+    return [pixel_shuffle((weights * values).sum(1), CELL) for values in (candidates, *map(_around, flat))]
 
 
 def without_seams(log_depth: Tensor) -> Tensor:
@@ -60,7 +65,7 @@ def without_seams(log_depth: Tensor) -> Tensor:
 
 
 class Block(nn.Module):
-    """Mixes each token with its neighbours, and with the mean of the picture, which decides the scale."""
+    """Mixes each token with its neighbours, and with the mean of the image, which decides the scale."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -73,8 +78,16 @@ class Block(nn.Module):
         return x + self.out(gelu(self.nearby(tokens.permute(0, 3, 1, 2))))
 
 
+class SkyHead(nn.Module):
+    """Logits at each of the decoder's three sizes, to be added up."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.tokens, self.cells, self.pixels = (_zeroed(nn.Conv2d(width, 1, 1)) for width in (WIDTH, 64, 32))
+
+
 class Decoder(nn.Module):
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, sky: bool) -> None:
         super().__init__()
         self.project, self.place = nn.Linear(channels, WIDTH), nn.Linear(2, WIDTH)
         self.blocks = nn.Sequential(Block(), Block(), Block())
@@ -87,18 +100,27 @@ class Decoder(nn.Module):
         self.patches = _zeroed(nn.Conv2d(64, 3, 1))
         self.context, self.pixels = nn.Conv2d(64, 32, 1), nn.Conv2d(32, 32, 3, padding=1)
         self.votes = _zeroed(nn.Conv2d(32, 9, 1))
+        self.sky = SkyHead() if sky else None
 
-    def forward(self, tokens: Tensor, image: Tensor, grid: tuple[int, int]) -> Tensor:
+    def forward(self, tokens: Tensor, image: Tensor, grid: tuple[int, int]) -> list[Tensor]:
+        """From (B, rows·columns, channels) to log depth and any sky logits, each (B, 1, 8·rows, 8·columns)."""
+
         def times(factor: int, maps: Tensor) -> Tensor:
             return interpolate(maps, (factor * grid[0], factor * grid[1]), mode="bilinear")
 
         places = torch.stack(torch.meshgrid(*(_centres(side, image.device) for side in grid), indexing="ij"), dim=-1)
         x = self.blocks((self.project(tokens).unflatten(1, grid) + self.place(places)).permute(0, 3, 1, 2))
-        picture = self.picture(times(8, image))
-        cells = pixel_shuffle(self.split(x), 2) + self.shrink(picture)
+        photo = self.picture(times(8, image))
+        cells = pixel_shuffle(self.split(x), 2) + self.shrink(photo)
         cells = cells + self.cells(gelu(cells))
-        votes = self.votes(gelu(self.pixels(gelu(times(4, self.context(cells)) + picture))))
+        pixels = gelu(self.pixels(gelu(times(4, self.context(cells)) + photo)))
+        votes = self.votes(pixels)
         with torch.autocast(image.device.type, enabled=False):
             detail, tilt_x, tilt_y = self.patches(cells.float()).split(1, dim=1)
             level = MEAN_LOG_DEPTH + LEVEL_GAIN * times(2, self.level(x.float())) + DETAIL_GAIN * detail
-            return blend_patches(level, TILT_GAIN * tilt_x, TILT_GAIN * tilt_y, times(8, votes.float().contiguous()))
+            patches = level, TILT_GAIN * tilt_x, TILT_GAIN * tilt_y, times(8, votes.float().contiguous())
+            if self.sky is None:
+                return blend_patches(*patches)
+            coarse = NO_SKY + times(2, self.sky.tokens(x.float())) + self.sky.cells(cells.float())
+            log_depth, sky = blend_patches(*patches, coarse)
+            return [log_depth, sky + times(8, self.sky.pixels(pixels.float()))]

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Self
 
 import torch
@@ -9,14 +10,29 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn.functional import interpolate, pad
 
-from depthcli import DepthcliError, Network, Output, Recipe, Truth, UsageError, Views, fetch, imagenet_scaled, reading
+from depthcli import (
+    DepthcliError,
+    ModelCard,
+    Network,
+    Output,
+    Recipe,
+    Terms,
+    Truth,
+    UsageError,
+    Views,
+    check_encoder,
+    fetch,
+    imagenet_scaled,
+    reading,
+)
 from depthcli_mono.dino.decoder import Decoder, without_seams
+from depthcli_mono.dino.losses import mixed_losses
 from depthcli_mono.dino.resnet import ResNet
 from depthcli_mono.dino.vit import PATCH, VisionTransformer
-from depthcli_mono.losses import log_errors, normal_term
 
-SCALE_WEIGHT, SHAPE_WEIGHT = 0.35, 1.5
-ADAPTER_RATE = 0.25
+LORA_RATE = 0.25
+DESCRIBED_SHARE = 0.25
+"""Of the steps that train LoRA. Each image needs a descriptor only once, and it costs a tenth of a step."""
 
 
 def _load_encoder(source: str, adapted_layers: int, tune: bool) -> VisionTransformer | ResNet:
@@ -29,7 +45,7 @@ def _load_encoder(source: str, adapted_layers: int, tune: bool) -> VisionTransfo
         if family == "dinov2" and config["patch_size"] == PATCH:
             return VisionTransformer(config, load_file(weights_file), adapted_layers, tune)
         if family == "resnet" and adapted_layers:
-            raise UsageError("Only DINOv2 encoders take adapters.")
+            raise UsageError("Only DINOv2 encoders take LoRA.")
         if family == "resnet":
             return ResNet(source)
     raise DepthcliError(f"{source}: the encoder must be a DINOv2 or a ResNet, not {family!r}")
@@ -38,14 +54,21 @@ def _load_encoder(source: str, adapted_layers: int, tune: bool) -> VisionTransfo
 class Dino(Network):
     size_multiple = PATCH
     bfloat16_safe = True
-    snap_edges = True
     fetched = ("encoder.model",)
 
-    def __init__(self, encoder: str, adapted_layers: int, tune: bool) -> None:
+    def __init__(self, encoder: str, encoder_checksum: str | None, adapted_layers: int, tune: bool, sky: bool) -> None:
         super().__init__()
         self.encoder = _load_encoder(encoder, adapted_layers, tune)
-        self.decoder = Decoder(self.encoder.channels)
-        self.familiar_above = self.encoder.familiar_above
+        self.encoder_checksum = check_encoder(encoder, encoder_checksum)
+        self.decoder = Decoder(self.encoder.channels, sky)
+        self.tune, self.describes = tune, True
+
+    def begin_step(self, progress: float) -> None:
+        self.describes = not self.tune or progress == 0 or bool(torch.rand(()) < DESCRIBED_SHARE)
+
+    def amend_card(self, card: ModelCard) -> ModelCard:
+        options = card.options | {"encoder_checksum": self.encoder_checksum}
+        return replace(card, options=options, snap_edges=True, ood_threshold=self.encoder.ood_threshold)
 
     def place(self, device: torch.device, dtype: torch.dtype) -> Self:
         self.encoder.cast(dtype)
@@ -56,6 +79,8 @@ class Dino(Network):
             raise UsageError(f"Both sides of dino's size must be multiples of {PATCH}.")
         image = imagenet_scaled(views.image)
         features = self.encoder.begin(image)
+        if self.training and not self.describes:
+            return pad(features, (0, 0, 0, 1))
         # Half the size is enough to tell a room from a street, at a quarter of the cost.
         glance = [(side // PATCH + 1) // 2 * PATCH for side in image.shape[2:]]
         descriptor = self.encoder.describe(interpolate(image, glance, mode="bilinear")).to(features.dtype)
@@ -66,15 +91,19 @@ class Dino(Network):
         assert views.features is not None
         tokens, descriptor = (self.encoder.finish(views.features[:, :-1]), views.features[:, -1, : self.encoder.width])
         grid = views.image.shape[2] // PATCH, views.image.shape[3] // PATCH
-        log_depth = self.decoder(tokens, 4 * views.image - 2, grid)
+        log_depth, *sky = self.decoder(tokens, 4 * views.image - 2, grid)
         log_depth = log_depth if self.training else without_seams(log_depth)
-        return Output(log_depth.clamp(-7, 7).exp() * views.zoom, descriptor=descriptor)
+        described = self.describes or not self.training
+        depth = log_depth.clamp(-7, 7).exp() * views.zoom
+        return Output(
+            depth,
+            descriptor=descriptor if described else None,
+            extras=tuple(sky),
+            sky=sky[0].sigmoid() if sky else None,
+        )
 
-    def loss(self, output: Output, truth: Truth, recipe: Recipe) -> dict[str, Tensor]:
-        """Absolute log error, most of it after removing each picture's mean: shape is what generalises."""
-        errors, means, known = log_errors(output.values, truth.values)
-        total = SCALE_WEIGHT * errors.abs().sum() + SHAPE_WEIGHT * (errors - means * known).abs().sum()
-        return {"depth": total / known.sum().clamp(min=1), "normal": normal_term(output, truth, recipe)}
+    def loss(self, output: Output, truth: Truth, recipe: Recipe) -> Terms:
+        return mixed_losses(output, truth, recipe)
 
     def rate_groups(self) -> Iterable[tuple[Iterable[nn.Parameter], float]]:
-        return [(self.decoder.parameters(), 1), (self.encoder.parameters(), ADAPTER_RATE)]
+        return [(self.decoder.parameters(), 1), (self.encoder.parameters(), LORA_RATE)]

@@ -11,7 +11,7 @@ from depthcli_mono.dino.vit import PATCH
 
 
 class ResNet(nn.Module):
-    familiar_above = 0.44
+    ood_threshold = 0.44
 
     def __init__(self, source: str) -> None:
         super().__init__()

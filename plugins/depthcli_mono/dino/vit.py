@@ -1,4 +1,4 @@
-"""DINOv2's transformer, read from the hub's files, with low-rank adapters on its last layers.
+"""DINOv2's transformer, read from the hub's files, with LoRA (Hu et al., 2022) on its last layers.
 
 Importing transformers takes longer than a whole cold prediction, and its layers cannot be adapted
 or stopped halfway. A test holds this to transformers' own result.
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import conv2d, gelu, interpolate, layer_norm, linear, scaled_dot_product_attention, silu
 
 PATCH = 14
-RANK, ADAPTER_GAIN = 16, 0.25
+LORA_RANK, LORA_GAIN = 16, 0.25
 MOST_TOKENS_FOR_PLAIN_ATTENTION = 1200
 Weights = dict[str, Tensor]
 
@@ -31,7 +31,7 @@ class Frozen(nn.Module):
             self.register_buffer(name, tensor.float(), persistent=False)
 
 
-class AdaptedLinear(Frozen):
+class LoraLinear(Frozen):
     weight: Tensor
     bias: Tensor
 
@@ -39,25 +39,26 @@ class AdaptedLinear(Frozen):
         super().__init__()
         self.hold(**{part: torch.cat([weights[f"{name}.{part}"] for name in names]) for part in ("weight", "bias")})
         outputs, inputs = self.weight.shape
-        self.down = nn.Parameter(torch.randn(RANK, inputs) / inputs**0.5) if adapted else None
-        self.up = nn.Parameter(torch.zeros(outputs, RANK)) if adapted else None
+        self.down = nn.Parameter(torch.randn(LORA_RANK, inputs) / inputs**0.5) if adapted else None
+        self.up = nn.Parameter(torch.zeros(outputs, LORA_RANK)) if adapted else None
         self.merged: Tensor | None = None
 
     def forward(self, x: Tensor, adapt: bool) -> Tensor:
         if not adapt or self.down is None or self.up is None:
             return _linear(x, self.weight, self.bias)
         if self.up.requires_grad and torch.is_grad_enabled():
-            self.merged = None  # the adapter is about to change
+            self.merged = None  # LoRA's weights are about to change
             flat = x.flatten(0, 1).to(self.weight.dtype)
             base = linear(flat, self.weight, self.bias)
-            return torch.addmm(base, linear(flat, self.down), self.up.T * ADAPTER_GAIN).unflatten(0, x.shape[:2])
+            return torch.addmm(base, linear(flat, self.down), self.up.T * LORA_GAIN).unflatten(0, x.shape[:2])
         if self.merged is None:
             with torch.autocast(x.device.type, enabled=False):
-                self.merged = (self.weight + ADAPTER_GAIN * self.up @ self.down).to(self.weight.dtype)
+                self.merged = (self.weight + LORA_GAIN * self.up @ self.down).to(self.weight.dtype)
         return _linear(x, self.merged, self.bias)
 
 
 def _attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """Each is (B, heads, tokens, width / heads)."""
     # In bfloat16 on a CPU, two products are two to three times faster than torch's fused attention.
     if query.dtype == torch.bfloat16 and query.is_cpu and query.shape[2] <= MOST_TOKENS_FOR_PLAIN_ATTENTION:
         return ((query * query.shape[-1] ** -0.5) @ key.mT).softmax(-1) @ value
@@ -73,8 +74,8 @@ class Layer(Frozen):
         self.heads, self.epsilon = config["num_attention_heads"], config.get("layer_norm_eps", 1e-6)
         self.gated = config.get("use_swiglu_ffn", False)
 
-        def load(*names: str) -> AdaptedLinear:
-            return AdaptedLinear(weights, [prefix + name for name in names], adapted)
+        def load(*names: str) -> LoraLinear:
+            return LoraLinear(weights, [prefix + name for name in names], adapted)
 
         self.qkv = load(*(f"attention.attention.{part}" for part in ("query", "key", "value")))
         self.mix = load("attention.output.dense")
@@ -86,6 +87,7 @@ class Layer(Frozen):
         )
 
     def forward(self, x: Tensor, adapt: bool = True) -> Tensor:
+        """(B, tokens, width), in and out."""
         width = x.shape[-1:]
         qkv = self.qkv(layer_norm(x, width, self.norms[0], self.norms[1], self.epsilon), adapt)
         attended = _attend(*qkv.unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4))
@@ -101,9 +103,12 @@ class VisionTransformer(Frozen):
     class_token: Tensor
     positions: Tensor
     last_norm: Tensor
-    familiar_above = 0.41
+    ood_threshold = 0.41
 
-    def __init__(self, config: dict[str, Any], weights: Weights, adapted_layers: int, tune: bool) -> None:
+    def __init__(
+        self, config: dict[str, Any], weights: Weights, adapted_layers: int, tune: bool, taps: list[int] | None = None
+    ) -> None:
+        """`taps` counts the layers whose output is kept, from 1. By default they end each quarter."""
         super().__init__()
         weights = {name.removeprefix("dinov2."): tensor for name, tensor in weights.items()}
         depth = config["num_hidden_layers"]
@@ -113,7 +118,7 @@ class VisionTransformer(Frozen):
         )
         self.layers.requires_grad_(tune)
         self.frozen_depth = first_adapted if tune else depth
-        self.taps = sorted({-(-depth * quarter // 4) for quarter in (1, 2, 3, 4)})
+        self.taps = taps or sorted({-(-depth * quarter // 4) for quarter in (1, 2, 3, 4)})
         self.width = config["hidden_size"]
         self.channels = self.width * len(self.taps)
         positions = weights["embeddings.position_embeddings"]
@@ -130,7 +135,7 @@ class VisionTransformer(Frozen):
     def cast(self, dtype: torch.dtype) -> None:
         self.dtype = dtype
         for module in self.modules():
-            if isinstance(module, AdaptedLinear):
+            if isinstance(module, LoraLinear):
                 module.weight, module.bias, module.merged = (module.weight.to(dtype), module.bias.to(dtype), None)
 
     def begin(self, image: Tensor) -> Tensor:
@@ -146,7 +151,7 @@ class VisionTransformer(Frozen):
         return begun[:, 1:]
 
     def describe(self, image: Tensor) -> Tensor:
-        """DINOv2's own class token. Adapters are left out: they make every picture look like their data."""
+        """DINOv2's own class token. LoRA is left out: it makes every image look like its data."""
         x = self._embed(image)
         for layer in self.layers:
             x = layer(x, adapt=False)

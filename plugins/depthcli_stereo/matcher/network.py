@@ -6,13 +6,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate, pad
 
-from depthcli import Network, Output, Recipe, Truth, UsageError, Views
+from depthcli import InputSizing, Network, Output, Recipe, Size, Truth, UsageError, Views
 from depthcli_stereo.matcher.features import Encoder, local_contrast
 from depthcli_stereo.matcher.losses import choice_loss, confidence_loss, sampled, volume_loss
 from depthcli_stereo.matcher.refinement import Choice, ToFullSize, ToHalfSize
 from depthcli_stereo.matcher.volume import BELOW_ZERO, GROUPS, Aggregation, correlate, level_disparities, two_peaks
 
-Size = tuple[int, int]
 USUAL_PERCENT, MARGIN = 30, 1.3
 """The search covers this much of the width, or this multiple of the pair's parallax if that is more."""
 MULTIPLE = 32
@@ -46,9 +45,8 @@ class Stereo(Network):
         self.encoder, self.aggregation = Encoder(), Aggregation()
         self.to_half_size, self.to_full_size = ToHalfSize(), ToFullSize()
 
-    def input_size(self, picture: Size, trained: Size | None, longer_side: int | None) -> Size:
-        fitting = max(picture) * min(1, math.sqrt(MOST_REFINED / math.prod(picture)))
-        return super().input_size(picture, trained, longer_side or min(int(fitting), LONGEST_REFINED))
+    def input_sizing(self, trained: Size | None) -> InputSizing:
+        return InputSizing(most_pixels=MOST_REFINED, longest=LONGEST_REFINED)
 
     def forward(self, views: Views) -> Output:
         assert views.right is not None

@@ -12,5 +12,5 @@ class MeanMap(Network):
         return self.depth.expand(len(views.image), -1, -1)
 
     def loss(self, output: Output, truth: Truth, recipe: Recipe) -> dict[str, torch.Tensor]:
-        known = truth.values > 0
-        return {"squared": ((output.values - truth.values).square() * known).sum() / known.sum().clamp(min=1)}
+        valid = truth.values > 0
+        return {"squared": ((output.values - truth.values).square() * valid).sum() / valid.sum().clamp(min=1)}

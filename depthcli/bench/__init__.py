@@ -1,1 +1,0 @@
-"""Benchmarks: each feature beside a peer or a floor, in the same run."""

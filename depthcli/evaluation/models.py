@@ -1,0 +1,33 @@
+"""Predictions from a model."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from depthcli.data.frames import Frame
+from depthcli.evaluation.predictions import Predicted, Predictions, R, T
+from depthcli.fields.keys import RIGHT
+from depthcli.geometry.arrays import size_of
+from depthcli.inference.predictor import Predictor, find_parallax
+from depthcli.io.calibration import as_calibration
+
+
+class ModelPredictions(Predictions):
+    def __init__(self, predictor: Predictor, same_view: bool = False) -> None:
+        self.predictor, self.same_view, self.model, self.kind = predictor, same_view, predictor.stored, predictor.kind
+        self.name = f"{predictor.name} (same view)" if same_view else predictor.name
+
+    def covers(self, frame: Frame) -> bool:
+        return frame.sources.keys() >= set(self.predictor.card.reads)
+
+    def read(self, frame: Frame) -> Predicted:
+        photo, reads = frame.read_photo(), self.predictor.card.reads
+        inputs = {key: photo.pixels if key == "image" else frame.read(key) for key in reads}
+        own = frame.read_camera(size_of(photo.pixels))
+        camera = self.predictor.choose_camera(photo, as_calibration(own) if own else None, None)
+        parallax = find_parallax(inputs)
+        if self.same_view:
+            inputs[RIGHT], parallax = photo.pixels, 0
+        prediction = self.predictor.run(inputs, *camera, parallax)
+        return Predicted(prediction.values, prediction.fields, prediction.out_of_distribution)
+
+    def map(self, job: Callable[[T], R], items: Iterable[T], count: int) -> Iterator[R]:
+        return self.predictor.map(job, items, count)

@@ -1,0 +1,31 @@
+"""From what a user calls a model to something that predicts."""
+
+from pathlib import Path
+from typing import Any
+
+from depthcli.inference.onnx_runtime import load_onnx
+from depthcli.inference.predictor import Predictor
+from depthcli.inference.runtime import TorchRuntime, survive_forks
+from depthcli.ops.devices import pick_compute
+from depthcli.plugin.models import load_model
+from depthcli.plugin.registry import registry
+
+
+def load(
+    model: str | Path | None = None, *, device: str | None = None, precision: str | None = None, **options: Any
+) -> Predictor:
+    """Loads a registered model, a run folder, a model or ONNX file, or "hf:" and a hub model.
+
+    Args:
+        device: cpu, cuda, cuda:N or mps; by default the best one present.
+        precision: float32 or bfloat16; by default bfloat16 where it is both faster and safe.
+        options: Override the model's own, such as `encoder` for the folder that holds it.
+    """
+    survive_forks()
+    name = model or registry().default_model("image")
+    if str(name).lower().endswith(".onnx"):
+        return Predictor(str(name), *load_onnx(Path(name), device, precision, options))
+    loaded = load_model(name, options)
+    compute = pick_compute(device, precision, loaded.network.bfloat16_safe)
+    network = loaded.network.place(compute.device, compute.dtype).eval()
+    return Predictor(str(name), loaded.stored, TorchRuntime(network, loaded.stored.card.size, compute))

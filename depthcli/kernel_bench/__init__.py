@@ -1,0 +1,1 @@
+"""Times the fused loss beside its baselines."""

@@ -1,0 +1,1 @@
+"""The measures of one frame, in numpy. docs/evaluation.md defines them."""

@@ -1,0 +1,112 @@
+"""The default model on an image, a large photo, folders and videos, and once exported."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from depthcli.errors import require
+from depthcli.export.onnx_file import export_onnx
+from depthcli.geometry.arrays import Size
+from depthcli.geometry.camera import USUAL_FOV, Camera
+from depthcli.inference.files import predict_files
+from depthcli.inference.loading import load
+from depthcli.inference.predictor import Predictor
+from depthcli.kernel_bench.timing import Call
+from depthcli.plugin.tensors import Views
+from depthcli_bench.comparison import Comparison, compare, precisions
+from depthcli_bench.inputs import write_clip, write_photo, write_recording
+
+USUAL = (640, 480)
+
+
+def depth_anything_small() -> Any:
+    """With random weights, which time the same."""
+    transformers = require("transformers", "hub")
+    transformers.logging.disable_progress_bar()
+    backbone = transformers.Dinov2Config(
+        hidden_size=384, num_attention_heads=6, image_size=518, patch_size=14, out_indices=[3, 6, 9, 12],
+        reshape_hidden_states=False,
+    )  # fmt: skip
+    config = transformers.DepthAnythingConfig(backbone_config=backbone)
+    return transformers.DepthAnythingForDepthEstimation(config).eval()
+
+
+def _bare_network(predictor: Predictor, photo: Size, times: int = 1) -> Call:
+    size, device = predictor.runtime.input_size(photo, None), predictor.runtime.device
+    intrinsics = torch.from_numpy(Camera.from_long_fov(USUAL_FOV, size).matrix)[None].to(device)
+    image = torch.rand(1, size[1], size[0], 3, device=device).permute(0, 3, 1, 2)
+
+    @torch.inference_mode()
+    def run() -> None:
+        for _ in range(times):
+            predictor.runtime.run(Views(image, intrinsics))
+
+    return run
+
+
+def _with_default_outputs(predictor: Predictor, source: Path, out: Path) -> Call:
+    return lambda: predict_files(predictor, [source], out)
+
+
+@torch.inference_mode()
+def one_image(folder: Path, device: torch.device) -> Iterator[Comparison]:
+    """Both sides see the same number of pixels."""
+    photo, peer = write_photo(folder / "photo.jpg", USUAL), depth_anything_small()
+    peer.save_pretrained(folder / "peer")
+    for precision in precisions(device):
+        peer.to(device, dtype := getattr(torch, precision))
+        for name, options in (("dino", {}), ("depth-anything", {"source": str(folder / "peer")})):
+            ours = load(name, device=str(device), precision=precision, **options)
+            width, height = ours.runtime.input_size(USUAL, None)
+            yield compare(
+                f"{name}, a 640×480 file to a map, at {width}×{height}, {precision}", partial(ours.predict, photo),
+                "Depth Anything V2 Small's network in transformers",
+                partial(peer, torch.randn(1, 3, height, width).to(device, dtype)), device,
+            )  # fmt: skip
+
+
+def a_large_photo(folder: Path, device: torch.device) -> Iterator[Comparison]:
+    from matplotlib import colormaps
+
+    ours, size = load(device=str(device)), (6000, 4000)
+    image = write_photo(folder / "photo.jpg", size)
+
+    def script() -> None:
+        small = ours.predict(Image.open(image).resize((336, 224))).values
+        depth = np.asarray(Image.fromarray(small).resize(size, Image.Resampling.BILINEAR))
+        Image.fromarray((1000 * depth).astype(np.uint16)).save(folder / "depth.png")
+        Image.fromarray(colormaps["inferno"](depth / depth.max(), bytes=True)[..., :3]).save(folder / "preview.png")
+
+    written = _with_default_outputs(ours, image, folder / "out")
+    yield compare("a 24-megapixel photo to its files", written, "the same network in a Pillow script", script, device)
+
+
+def folders(folder: Path, device: torch.device) -> Iterator[Comparison]:
+    ours = load(device=str(device))
+    _bare_network(ours, USUAL)()
+    for count in (32, 320):
+        written = _with_default_outputs(ours, write_recording(folder / str(count), count) / "images", folder / "out")
+        what, bare = f"a folder of {count} 640×480 images, each", _bare_network(ours, USUAL, count)
+        yield compare(what, written, "the bare network", bare, device, per=count, once=count > 32)
+
+
+def videos(folder: Path, device: torch.device) -> Iterator[Comparison]:
+    ours = load(device=str(device))
+    _bare_network(ours, USUAL)()
+    for count, size in ((30, USUAL), (300, USUAL), (150, (1920, 1080))):
+        written = _with_default_outputs(ours, write_clip(folder / "clip.mp4", count, size), folder / "out")
+        what, bare = f"a video of {count} {size[0]}×{size[1]} frames, each", _bare_network(ours, size, count)
+        yield compare(what, written, "the bare network", bare, device, per=count, once=count > 30)
+
+
+def exported(folder: Path, device: torch.device) -> Iterator[Comparison]:
+    image, original = write_photo(folder / "photo.jpg", USUAL), load(device="cpu", precision="float32")
+    export_onnx(original.name, folder / "model.onnx")
+    ours = partial(load(folder / "model.onnx", device="cpu").predict, image)
+    what = f"{original.name}.onnx, a 640×480 file to a map"
+    yield compare(what, ours, "the same in torch, float32", partial(original.predict, image))

@@ -1,0 +1,85 @@
+"""A training step of each model, beside a baseline loop or beside its own bare network."""
+
+import itertools
+import multiprocessing
+import os
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from copy import copy
+from functools import cache, partial
+from pathlib import Path
+from unittest.mock import patch
+
+import torch
+
+from depthcli.data.dataset import Dataset
+from depthcli.data.opening import open_dataset
+from depthcli.kernel_bench.timing import Call
+from depthcli.plugin.models import build_network
+from depthcli.progress import SILENT
+from depthcli.training.config import RunConfig, make_config
+from depthcli.training.loop import Training
+from depthcli.training.objective import total_of
+from depthcli.training.process_group import ProcessGroup
+from depthcli_bench.baseline_training import PLAIN_LAYERS, baseline_step
+from depthcli_bench.comparison import Comparison, compare
+from depthcli_bench.inputs import write_recording
+
+SIZES = ((640, 480), (1296, 968))
+
+
+def _config(model: str) -> RunConfig:
+    return make_config({"model": model, "data": "folder", "steps": 10**6, "hold_out": False})
+
+
+def _warm_training(model: str, dataset: Dataset, folder: Path, device: torch.device) -> Training:
+    config = _config(model)
+    with patch.dict(os.environ, DEPTHCLI_CACHE=str(folder / "cache")):
+        training = Training(
+            config, build_network(config.spec, config.model_options), [dataset], ProcessGroup(device), SILENT
+        )
+    for step in range(config.recipe.views * training.batches.steps_per_epoch):
+        training.load(training.batches.picks(step))
+    return training
+
+
+@cache
+def _baseline(model: str, root: Path, device: torch.device) -> Call:
+    config, frames = _config(model), itertools.cycle(open_dataset("folder", root).frames)
+    return baseline_step(model, build_network(config.spec, config.model_options).to(device), config.recipe, frames)
+
+
+def _take_baseline_step(model: str, root: Path, device: torch.device) -> None:
+    _baseline(model, root, device)()
+
+
+def _take_step_in(script: ProcessPoolExecutor, model: str, root: Path, device: torch.device) -> None:
+    script.submit(_take_baseline_step, model, root, device).result()
+
+
+def _bare_pass(training: Training) -> Call:
+    views, truth = training.load(training.batches.picks(0))
+
+    def run() -> None:
+        # A copy, or the frozen features would be kept from one pass to the next.
+        total_of(training.learner.objective(copy(views), truth)[0]).backward()
+        training.learner.network.zero_grad()
+
+    return run
+
+
+def training(folder: Path, device: torch.device) -> Iterator[Comparison]:
+    # The baseline loop is a script of its own, untouched by how depthcli sets up its process.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as script:
+        for size in SIZES:
+            root = write_recording(folder / str(size[0]), 32, size)
+            for model in (*PLAIN_LAYERS, "dino"):
+                ours = _warm_training(model, open_dataset("folder", root), folder, device)
+                what = f"a step of {model}, {ours.config.recipe.batch_size} files of {size[0]}×{size[1]}"
+                theirs = partial(_take_step_in, script, model, root, device)
+                yield compare(what, ours.step, "a baseline loop", theirs, device)
+    for model in ("stereo", "late-fusion"):
+        ours = _warm_training(model, open_dataset("synthetic", task="stereo", rooms=8), folder, device)
+        bare = _bare_pass(ours)
+        what = f"a step of {model}, {ours.config.recipe.batch_size} pairs"
+        yield compare(what, ours.step, "its forward and backward pass alone", bare, device)
