@@ -33,12 +33,13 @@ def _print_survey(found: dict[str, Any]) -> None:
     if found["frames_read"] != found["frames_used"]:
         say(f"What follows is from {found['frames_read']} of them; --all reads every one.")
     say()
-    for label, sizes in (("images", found["image_sizes"]), (noun, found[f"{noun}_sizes"])):
+    for label, sizes in {"images": found["image_sizes"], **({noun: found[f"{noun}_sizes"]} if noun else {})}.items():
         say(f"{label:<10} {', '.join(list(sizes)[:5])}{', …' if len(sizes) > 5 else ''}")
     say(f"fields     {', '.join(found['fields'])}")
     camera = found["intrinsics"]
     say("camera     " + ("fx {:.2f}, fy {:.2f}, cx {:.2f}, cy {:.2f}".format(*camera) if camera else "not given"))
-    say(f"valid      {found['valid_fraction']:.1%} of pixels")
+    if noun:
+        say(f"valid      {found['valid_fraction']:.1%} of pixels")
     if histogram := found["histogram"]:
         (low, high), median = found[f"{noun}_range"], found[f"median_{noun}"]
         say(f"range      {low:.3g} to {high:.3g} {unit}, median {median:.3g} {unit}\n")

@@ -87,6 +87,8 @@ class Batches:
             randoms = [np.random.default_rng([self.seed, 1, pick.frame, pick.view + (index << 24)]) for pick in chosen]
             records = store.read([pick.frame for pick in chosen])
             inputs, labels = augment(records, store.layout, randoms, recipe, bool(self.size_multiple), self.device)
+            if store.log_scale and Kind.DEPTH in labels:
+                labels[Kind.DEPTH] *= math.exp(-store.log_scale)
             absent = {key: self._absent(key, len(chosen), recipe) for key in self.labels if key not in labels}
             parts.append((inputs, labels | absent))
         inputs, labels = (_joined(dictionaries) for dictionaries in zip(*parts, strict=True))

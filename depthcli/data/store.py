@@ -58,6 +58,8 @@ class FrameStore:
     ) -> None:  # fmt: skip
         self.dataset, self.layout, self.check = dataset, RecordLayout(dataset, frames, recipe, reads), check
         self.file: BinaryIO | None = None
+        self.log_scale = 0.0
+        """Batches take this off its log depth."""
         try:
             skipped = self._open_cache(frames, progress) if cached else self._scan(frames, None, progress)
         except OSError as error:

@@ -83,7 +83,7 @@ def survey(dataset: Dataset, most_frames: int | None = None, progress: Progress 
     found: dict[str, Any] = {
         "dataset": dataset.name,
         "task": noun.task,
-        "kind": noun,
+        "kind": dataset.kind,
         "fields": list(dict.fromkeys(key for frame in frames for key in frame.sources)),
         "frames": dataset.frames_before_stride or len(dataset.frames),
         "frames_used": len(dataset.frames),

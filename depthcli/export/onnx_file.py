@@ -14,13 +14,14 @@ from torch import Tensor, nn
 from depthcli.errors import DepthcliError, UsageError, require
 from depthcli.export.resizing import AFTER_NETWORK, OPSET, before_network
 from depthcli.geometry.camera import USUAL_FOV, Camera
+from depthcli.inference.familiarity import with_scene_scale
 from depthcli.inference.loading import load
 from depthcli.inference.onnx_runtime import CHECKSUM_KEY, describe_checksum, describe_model, output_name
 from depthcli.inference.predictor import Predictor, finish_values
 from depthcli.inference.probe import probe_inputs
 from depthcli.inference.runtime import TorchRuntime, as_batch
 from depthcli.io.files import replacing
-from depthcli.io.model_card import ModelCard
+from depthcli.io.model_file import StoredModel
 from depthcli.plugin.network import Network
 from depthcli.plugin.sizing import InputSizing
 from depthcli.plugin.tensors import Views
@@ -47,14 +48,15 @@ class _Sizes(nn.Module):
 
 
 class _Traced(nn.Module):
-    def __init__(self, network: Network, card: ModelCard) -> None:
+    def __init__(self, network: Network, stored: StoredModel) -> None:
         super().__init__()
-        self.network, self.card = network, card
+        self.network, self.stored, self.card = network, stored, stored.card
 
     def forward(self, camera: Tensor, widening: Tensor, inputs: list[Tensor]) -> dict[str, Tensor]:
         fields: dict[str, Any] = dict(zip(self.card.reads, inputs, strict=True))
         output = self.network.run(Views(intrinsics=camera, **fields))
-        found = {"finished": finish_values(output.fields.pop("values"), self.card.kind, widening), **output.fields}
+        values = finish_values(output.fields.pop("values"), self.card.kind, widening)
+        found = {"finished": with_scene_scale(values, output.descriptor, self.stored), **output.fields}
         return found if output.descriptor is None else found | {"descriptor": output.descriptor}
 
 
@@ -78,14 +80,16 @@ def _trace(module: nn.Module, arguments: tuple[Any, ...], names: list[str], shap
     return require("onnx", "onnx").compose.add_prefix(proto, prefix)
 
 
-def _trace_network(runtime: TorchRuntime, card: ModelCard, sizing: InputSizing) -> Any:
-    size = sizing(CHECKED_SIZES[0])
+def _trace_network(runtime: TorchRuntime, stored: StoredModel, sizing: InputSizing) -> Any:
+    card, size = stored.card, sizing(CHECKED_SIZES[0])
     camera = torch.from_numpy(Camera.from_long_fov(USUAL_FOV, size).matrix)[None]
     inputs = [as_batch(values, runtime.device).contiguous() for values in probe_inputs(size, card.reads).values()]
     rows, columns = (sizing.multiple * torch.export.Dim(name) for name in ("rows", "columns"))
     shapes = [None if sizing.fixed else {batch.ndim - 2: rows, batch.ndim - 1: columns} for batch in inputs]
     names = ["camera", "widening", *(f"{key}_view" for key in card.reads)]
-    return _trace(_Traced(runtime.network, card), (camera, torch.ones(1), inputs), names, (None, None, shapes), "net/")
+    return _trace(
+        _Traced(runtime.network, stored), (camera, torch.ones(1), inputs), names, (None, None, shapes), "net/"
+    )
 
 
 def _assemble(predictor: Predictor, runtime: TorchRuntime) -> Any:
@@ -93,7 +97,7 @@ def _assemble(predictor: Predictor, runtime: TorchRuntime) -> Any:
     card, helper = predictor.card, onnx.helper
     sizing = replace(runtime.sizing, longest=runtime.network.longest_exported or runtime.sizing.longest)
     sizes = _trace(_Sizes(sizing), (torch.tensor([480, 640]), torch.eye(3)), ["full", "intrinsics"], None, "sizes/")
-    network = _trace_network(runtime, card, sizing)
+    network = _trace_network(runtime, predictor.stored, sizing)
     before, after = (onnx.parser.parse_model(text).graph for text in (before_network(card.reads), AFTER_NETWORK))
     extras = list(network.graph.output[1:])
     finals = {out.name: output_name(out.name.removeprefix("net/"), card.reads) for out in extras}

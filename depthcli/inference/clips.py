@@ -22,7 +22,7 @@ from depthcli.inference.writers import (
     plan_files,
     scale_keys,
 )
-from depthcli.io.colours import colour_map, grey_range, value_range
+from depthcli.io.colours import colour_map, colour_range, grey_range
 from depthcli.io.files import writing
 from depthcli.io.sidecar import beside
 from depthcli.io.video import Video, VideoFrame
@@ -62,7 +62,7 @@ def _survey(predictor: Predictor, predict: Predict, video: Video, formats: Seque
     # Metres are claimed only if nearly all of the clip is familiar.
     kind = Kind.RELATIVE if sum(unfamiliar) > len(unfamiliar) // 4 else predictor.kind
     scales = choose_png_scales(style, {kind: [HEADROOM * values for values in thumbnails]})
-    return Survey(kind, Ranges(value_range(*thumbnails), grey_range(kind, *thumbnails), scales), kept)
+    return Survey(kind, Ranges(colour_range(kind, *thumbnails), grey_range(kind, *thumbnails), scales), kept)
 
 
 def predict_clip(

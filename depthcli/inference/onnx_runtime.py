@@ -6,13 +6,12 @@ import os
 import re
 import zlib
 from collections.abc import Collection
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
-from torch import Tensor
 
 from depthcli.errors import UsageError, require
 from depthcli.fields.keys import split_key
@@ -31,22 +30,13 @@ CHECKSUM_KEY = "depthcli_checksum"
 CHECKSUM = re.compile(rb"crc32 ([0-9a-f]{8}) of the first (\d+) bytes\Z")
 
 
-def _pack(tensor: Tensor | None) -> str | None:
-    return None if tensor is None else base64.b64encode(safetensors.torch.save({"values": tensor})).decode()
-
-
-def _unpack(text: str | None) -> Tensor | None:
-    return None if text is None else safetensors.torch.load(base64.b64decode(text)).popitem()[1]
-
-
 def describe_model(stored: StoredModel) -> dict[str, str]:
-    """Plain keys for other programs, and `depthcli` for this one."""
+    """Plain keys for other programs, and `depthcli` for this one. The scene scale is in the graph."""
     card = stored.card
     own = {
         "format": FORMAT_VERSION,
         "card": asdict(card) | {"options": {}},  # which can name folders, and are now built in
-        "descriptors": _pack(None if stored.descriptors is None else stored.descriptors.half()),
-        "trained_on": _pack(stored.trained_on),
+        "records": base64.b64encode(safetensors.torch.save(replace(stored, log_scales=None).records)).decode(),
     }
     return {
         "kind": card.kind.value,
@@ -132,6 +122,5 @@ def load_onnx(
         if "depthcli" not in metadata:
             raise ValueError("`depthcli export` did not write it, so its kind and inputs are unknown")
         own = migrate("onnx", json.loads(metadata["depthcli"]), path)
-        descriptors = _unpack(own["descriptors"])
-        descriptors = None if descriptors is None else descriptors.float()
-        return StoredModel(ModelCard(**own["card"]), {}, descriptors, _unpack(own["trained_on"])), runtime
+        records = safetensors.torch.load(base64.b64decode(own["records"]))
+        return StoredModel(ModelCard(**own["card"]), {}, **records), runtime

@@ -13,11 +13,12 @@ from depthcli.errors import DepthcliError, RefusedPair, UsageError
 from depthcli.fields.keys import RIGHT, split_key
 from depthcli.geometry.arrays import Array, Size, size_of
 from depthcli.geometry.camera import USUAL_FOV, Camera
-from depthcli.inference.edges import enlarge_along_edges
-from depthcli.inference.familiarity import familiarity
+from depthcli.inference.edge_snapping import enlarge_along_edges
+from depthcli.inference.familiarity import familiarity, with_scene_scale
 from depthcli.inference.prediction import Prediction
 from depthcli.inference.rescaling import with_layout_of
 from depthcli.inference.runtime import Runtime, as_batch
+from depthcli.inference.warp_sharpening import enlarge_sharply
 from depthcli.io.calibration import Calibration, as_calibration, check_baseline
 from depthcli.io.images import Photo, as_photo
 from depthcli.io.model_file import StoredModel
@@ -90,8 +91,9 @@ class Predictor:
             if size and not self.kind.grows_nearer:
                 judged, _ = run_at(usual_size, False)
                 values = with_layout_of(values, judged.values)
+            values = with_scene_scale(values, judged.descriptor, self.stored)
             values, fields = self._enlarge(values, output, image, seen)
-            score = familiarity(judged.descriptor, self.stored.descriptors)
+            score = familiarity(judged.descriptor, self.stored)
         if judged.focal is not None and camera_source == "assumed":
             judged_width = (asked_size if judged is output else usual_size)[0]
             camera, camera_source = (
@@ -167,8 +169,16 @@ class Predictor:
 
     def _enlarge(self, values: Tensor, output: Output, image: Array, seen: Array) -> tuple[Tensor, dict[str, Array]]:
         size = size_of(image)
-        values = enlarge_along_edges(values[0], image, seen) if self.card.snap_edges else resize_maps(values, size)[0]
-        fields = {key: resize_maps(maps, size)[0] for key, maps in output.fields.items() if key != "values"}
+        small = {key: maps for key, maps in output.fields.items() if key != "values"}
+        if self.card.edges == "sharp":  # the sky's outline is a depth edge too
+            sky = [resize_maps(small["sky"], (values.shape[2], values.shape[1]))[0]] if "sky" in small else []
+            values, *sky = enlarge_sharply(values[0], sky, size)
+            small |= {"sky": sky[0][None]} if sky else {}
+        elif self.card.edges == "snapped":
+            values = enlarge_along_edges(values[0], image, seen)
+        else:
+            values = resize_maps(values, size)[0]
+        fields = {key: resize_maps(maps, size)[0] for key, maps in small.items()}
         if "sky" in fields:
             fields["sky"] = fields["sky"] > 0.5
             values = values.masked_fill_(fields["sky"], 0 if self.kind.grows_nearer else torch.inf)

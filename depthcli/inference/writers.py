@@ -75,8 +75,8 @@ def scale_keys(kind: Kind, scales: Mapping[Kind, float]) -> Record:
 
 
 def choose_png_scales(style: Style, maps: Mapping[Kind, list[Array]]) -> dict[Kind, float]:
-    """A given scale is for the depth where there is one. A map's near end is never given up."""
-    scales = {kind: png_scale(kind.png_scale, found, whole=kind.grows_nearer) for kind, found in maps.items()}
+    """A given scale is for the depth where there is one. Inverse depth has no value to spare for what does not fit."""
+    scales = {kind: png_scale(kind.png_scale, found, whole=kind == Kind.INVERSE) for kind, found in maps.items()}
     return scales | {list(maps)[-1]: style.png_scale} if style.png_scale else scales
 
 

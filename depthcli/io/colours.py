@@ -10,6 +10,8 @@ from depthcli.kinds import Kind
 
 Range = tuple[float, float]
 SAMPLES = 20_000
+FARTHEST_COLOURED = 6
+"""Times the median depth."""
 DARKEST = 0.1
 """A colour map's share that is left out, so that far is not as black as invalid."""
 
@@ -38,12 +40,20 @@ def value_range(*maps: Array) -> Range:
     return float(low), float(max(high, low * 1.001))
 
 
+def colour_range(kind: Kind, *maps: Array) -> Range:
+    """A distant horizon must not take most of the colours."""
+    low, high = value_range(*maps)
+    if kind.grows_nearer or not (sample := valid_sample(maps, SAMPLES)).size:
+        return low, high
+    return low, min(high, FARTHEST_COLOURED * float(np.median(sample)))
+
+
 def colour_map(values: Array, kind: Kind, span: Range | None = None, name: str = "inferno", channels: int = 3) -> Array:
     """Near is bright and far is dark, whatever the kind. Invalid and infinitely far are black.
 
     Four channels are quicker than three.
     """
-    (low, high), palette = span or value_range(values), np.ascontiguousarray(_palette(name)[:, :channels])
+    (low, high), palette = span or colour_range(kind, values), np.ascontiguousarray(_palette(name)[:, :channels])
 
     def colour(rows: Array) -> Array:
         with np.errstate(divide="ignore", invalid="ignore"):

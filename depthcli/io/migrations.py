@@ -1,5 +1,6 @@
 """The format version of model files, run folders and ONNX metadata, and the steps up from each earlier one."""
 
+import base64
 from collections.abc import Callable
 from typing import Any
 
@@ -26,9 +27,13 @@ def _config_from_1(settings: Header) -> Header:
 
 
 def _onnx_from_1(own: Header) -> Header:
-    """Post-processing is now part of the card."""
-    card = own["card"] | {"snap_edges": own["snap_edges"], "ood_threshold": own["familiar_above"]}
-    return {"card": card, "descriptors": own["familiar"], "trained_on": None}
+    """Format 2 has post-processing in the card, and the descriptors among other records."""
+    import safetensors.numpy
+
+    found = safetensors.numpy.load(base64.b64decode(own["familiar"])) if own["familiar"] else {}
+    records = safetensors.numpy.save({"descriptors": found["familiar"]} if found else {})
+    card = own["card"] | {"edges": "snapped" if own["snap_edges"] else "soft", "ood_threshold": own["familiar_above"]}
+    return {"card": card, "records": base64.b64encode(records).decode()}
 
 
 STEPS: dict[str, tuple[Callable[[Header], Header], ...]] = {

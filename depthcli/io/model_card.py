@@ -23,8 +23,8 @@ class ModelCard:
     training: dict[str, Any] = field(default_factory=dict)
     reads: tuple[str, ...] = ()
     """The fields that it is given; by default those that its kind is usually predicted from."""
-    snap_edges: bool = False
-    """Move depth edges onto the image's edges when the prediction is enlarged."""
+    edges: str = "soft"
+    """How depth edges are enlarged: "soft", "sharp", or "snapped" to the image's colours."""
     ood_threshold: float = 0.4
     """An image whose descriptor has a lower cosine to the nearest training ones is out of distribution."""
     exportable: bool = True
@@ -32,12 +32,13 @@ class ModelCard:
 
     def __post_init__(self) -> None:
         """Raises ValueError, since a card can come from a damaged or edited file."""
-        types = {"model": str, "package": str, "options": dict, "training": dict, "snap_edges": bool}
+        types = {"model": str, "package": str, "options": dict, "training": dict}
         checks = {name: isinstance(getattr(self, name), expected) for name, expected in types.items()} | {
             "kind": self.kind in tuple(Kind),
             "size": self.size is None or (_is_list_of(self.size, int) and len(self.size) == 2
                                           and 1 <= min(self.size) <= max(self.size) <= LONGEST_TRAINED),
             "fov": self.fov is None or (_is_number(self.fov) and 0 < self.fov < 180),
+            "edges": self.edges in ("soft", "sharp", "snapped"),
             "reads": _is_list_of(self.reads, str),
             "ood_threshold": _is_number(self.ood_threshold),
         }  # fmt: skip

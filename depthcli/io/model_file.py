@@ -18,7 +18,8 @@ from depthcli.io.migrations import FORMAT_VERSION, migrate
 from depthcli.io.model_card import ModelCard
 
 MODEL_FILE = "model.safetensors"
-DESCRIPTORS, TRAINED_ON = "depthcli.familiar", "depthcli.trained_on"
+RECORDS = {"descriptors": "depthcli.familiar", "trained_on": "depthcli.trained_on", "log_scales": "depthcli.log_scales"}
+"""The tensors that a model file holds besides weights."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,26 @@ class StoredModel:
     """(N, D) unit descriptors of training images that had depth in metres."""
     trained_on: Tensor | None = None
     """(M,) the `Frame.identity` of each training frame."""
+    log_scales: Tensor | None = None
+    """(N,) for each descriptor, the correction of log depth that fine-tuning left out of the weights."""
+
+    def __post_init__(self) -> None:
+        shapes = {name: tensor.shape for name, tensor in self.records.items()}
+        rows, *columns = shapes.get("descriptors", (0, 0))
+        if (
+            len(columns) != 1
+            or len(shapes.get("trained_on", (0,))) != 1
+            or shapes.get("log_scales", (rows,)) != (rows,)
+        ):
+            raise ValueError("its record of the training frames has the wrong shape")
+        if self.descriptors is not None:
+            object.__setattr__(self, "descriptors", self.descriptors.float())
+
+    @property
+    def records(self) -> dict[str, Tensor]:
+        """As they are saved."""
+        found = {name: tensor for name in RECORDS if (tensor := getattr(self, name)) is not None}
+        return {name: tensor.half() if name == "descriptors" else tensor for name, tensor in found.items()}
 
 
 def checksum(tensors: Mapping[str, Tensor]) -> str:
@@ -69,21 +90,14 @@ def read_tensors(path: Path, what: str = "model") -> tuple[dict[str, Tensor], di
 
 
 def write_model(path: Path, stored: StoredModel) -> None:
-    extras = {
-        DESCRIPTORS: None if stored.descriptors is None else stored.descriptors.half(),
-        TRAINED_ON: stored.trained_on,
-    }
-    write_tensors(path, stored.weights | {n: t for n, t in extras.items() if t is not None}, asdict(stored.card))
+    records = {RECORDS[name]: tensor for name, tensor in stored.records.items()}
+    write_tensors(path, stored.weights | records, asdict(stored.card))
 
 
 def read_model(path: Path) -> StoredModel:
     """From a model file, or the run folder that holds one."""
     path = path / MODEL_FILE if path.is_dir() else path
     tensors, header = read_tensors(path)
-    descriptors, trained_on = tensors.pop(DESCRIPTORS, None), tensors.pop(TRAINED_ON, None)
+    records = {name: tensors.pop(key) for name, key in RECORDS.items() if key in tensors}
     with reading(path, "a model"):
-        if (descriptors is not None and descriptors.ndim != 2) or (trained_on is not None and trained_on.ndim != 1):
-            raise ValueError("its record of the training frames has the wrong shape")
-        return StoredModel(
-            ModelCard(**header), tensors, None if descriptors is None else descriptors.float(), trained_on
-        )
+        return StoredModel(ModelCard(**header), tensors, **records)

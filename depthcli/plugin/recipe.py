@@ -28,7 +28,7 @@ class Recipe:
     warmup: float = _share(0.03, "The share of the run over which the learning rate rises.")
     cooldown: float = _share(0.7, "The share of the run over which it falls to zero.")
     clip: float = _setting(1.0, "The largest gradient norm; 0 for no clipping.", minimum=0)
-    anchor: float = _share(0.0, "With --init: how far each step pulls the weights back to their start.")
+    anchor: float = _share(0.0, "With --init: each step's pull back to the starting weights; 0 lets them go.")
 
     normal_weight: float = _setting(0.1, "The weight of the normal loss.", minimum=0)
     normal_form: str = _setting("oriented", "The form of the normal loss.", choices=("oriented", "absolute"))

@@ -15,7 +15,7 @@ from depthcli.kinds import Kind
 from depthcli.ops.devices import Compute
 from depthcli.plugin.network import Network
 from depthcli.plugin.recipe import Recipe
-from depthcli.training.descriptors import DescriptorBank
+from depthcli.training.descriptors import DescriptorBank, MetricFrame
 from depthcli.training.objective import Losses, Objective, added, total_of
 from depthcli.training.optimisers import load_optimiser_tensors, make_optimisers, optimiser_tensors, rate_share
 from depthcli.training.process_group import ProcessGroup
@@ -41,7 +41,7 @@ class Learner:
         """Has each step pull the weights back towards their present values, as in L2-SP (Li et al., 2018)."""
         self.anchors = {n: w.detach().clone() for n, w in self.network.named_parameters() if w.requires_grad}
 
-    def take_step(self, parts: list[Batch], frames: Sequence[list[int | None]] = ()) -> Losses:
+    def take_step(self, parts: list[Batch], frames: Sequence[list[MetricFrame | None]] = ()) -> Losses:
         """One update from this device's parts of a batch. Returns their terms, unsynchronised."""
         progress = self.step / self.total
         later: Losses = {}

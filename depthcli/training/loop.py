@@ -32,10 +32,12 @@ from depthcli.plugin.tensors import Views
 from depthcli.progress import Progress
 from depthcli.training.checkpoints import Checkpoint, read_checkpoint, write_checkpoint
 from depthcli.training.config import RunConfig
+from depthcli.training.descriptors import MetricFrame
 from depthcli.training.learner import Learner
 from depthcli.training.logger import RunLogger, headlines
 from depthcli.training.objective import Losses, added, loss_row
 from depthcli.training.process_group import ProcessGroup
+from depthcli.training.scene_scale import measure_log_scale
 from depthcli.training.signals import stop_requests
 from depthcli.training.validation import Validation
 
@@ -91,12 +93,21 @@ class Training:
 
     def start_from(self, parent: StoredModel) -> None:
         """Takes over what a model knows besides its weights."""
-        if parent.descriptors is not None:
-            self.learner.bank.inherit(parent.descriptors)
+        self.learner.bank.inherit(parent)
         if parent.trained_on is not None:
             self.trained_on = torch.cat([self.trained_on, parent.trained_on])
         if self.config.recipe.anchor:
             self.learner.anchor_here()
+            if parent.descriptors is not None and self.card.kind == Kind.DEPTH:
+                self._set_log_scales(
+                    self.group.from_rank_zero([measure_log_scale(self.learner, s) for s in self.stores])
+                )
+
+    def _set_log_scales(self, log_scales: list[float]) -> None:
+        for store, log_scale in zip(self.stores, log_scales, strict=True):
+            for same_data in (store, *(self.validation.stores.values() if self.validation else ())):
+                if same_data.dataset is store.dataset:
+                    same_data.log_scale = log_scale
 
     def run(self, folder: RunFolder) -> bool:
         """Trains from the folder's state, if it has one. Returns whether it reached the end."""
@@ -122,13 +133,16 @@ class Training:
         picks = self.group.share(self.batches.picks(self.learner.step))
         count = self.config.recipe.accumulate
         parts = [picks[index::count] for index in range(count)]
-        terms = self.learner.take_step(list(map(self.load, parts)), [list(map(self._slot, part)) for part in parts])
+        terms = self.learner.take_step(
+            list(map(self.load, parts)), [list(map(self._metric_frame, part)) for part in parts]
+        )
         self.pending = added(self.pending, terms)
 
-    def _slot(self, pick: Pick) -> int | None:
-        """The frame's number among all the run's, if it has depth in metres."""
-        metric = self.stores[pick.store].frames[pick.frame].target_kind == Kind.DEPTH
-        return sum(map(len, self.stores[: pick.store])) + pick.frame if metric else None
+    def _metric_frame(self, pick: Pick) -> MetricFrame | None:
+        store = self.stores[pick.store]
+        if store.frames[pick.frame].target_kind != Kind.DEPTH:
+            return None
+        return MetricFrame(sum(map(len, self.stores[: pick.store])) + pick.frame, store.log_scale)
 
     def _due(self, step: int) -> tuple[bool, bool]:
         """Whether to validate, and whether to save, after this step."""
@@ -192,7 +206,8 @@ class Training:
     def _save(self, folder: RunFolder) -> None:
         # The model goes first, so a state that says "finished" always has its model.
         write_model(folder.model, self._model(self.learner.network.own_weights()))
-        state = self.learner.state() | {"trained_on": self.trained_on}
+        log_scales = torch.tensor([store.log_scale for store in self.stores], dtype=torch.float64)
+        state = self.learner.state() | {"trained_on": self.trained_on, "log_scales": log_scales}
         write_checkpoint(folder, self._checkpoint(folder.metrics.stat().st_size), state)
 
     def _restore(self, folder: RunFolder) -> int:
@@ -206,6 +221,8 @@ class Training:
         with reading(folder.state, "this run's state"):
             self.learner.restore(state, checkpoint.step, folder.state)
         self.trained_on = state.get("trained_on", self.trained_on).clone()
+        if "log_scales" in state:
+            self._set_log_scales(state["log_scales"].tolist())
         log.info("Resuming at step %d of %d.", checkpoint.step, self.total)
         return checkpoint.metrics_bytes
 
@@ -218,7 +235,7 @@ class Training:
         card = replace(
             self.card, training={"data": data, "frames": self.batches.frame_count, "steps": self.learner.step}
         )
-        return StoredModel(card, weights, self.learner.bank.descriptors, self.trained_on.unique())
+        return StoredModel(card, weights, trained_on=self.trained_on.unique(), **self.learner.bank.records())
 
     def _predictor(self) -> Predictor:
         return Predictor(

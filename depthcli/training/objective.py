@@ -10,7 +10,7 @@ from depthcli.ops.devices import Compute
 from depthcli.plugin.losses import LossTerm
 from depthcli.plugin.network import Network
 from depthcli.plugin.recipe import Recipe
-from depthcli.plugin.tensors import Truth, Views, resize_maps
+from depthcli.plugin.tensors import Output, Truth, Views, resize_maps
 
 Losses = dict[str, LossTerm]
 
@@ -22,12 +22,16 @@ class Objective(nn.Module):
         super().__init__()
         self.network, self.kind, self.recipe, self.compute = network, kind, recipe, compute
 
-    def forward(self, views: Views, truth: Truth, progress: float = 1) -> tuple[Losses, Tensor | None]:
-        """Returns the images' descriptors too."""
+    def predict(self, views: Views, truth: Truth) -> Output:
+        """At the truth's size."""
         with self.compute.autocast():
             output = self.network.run(views)
-        output = output.map(lambda maps: resize_maps(maps, (truth.values.shape[2], truth.values.shape[1])))
-        output.kind, recipe = self.kind, self.recipe
+        output.kind = self.kind
+        return output.map(lambda maps: resize_maps(maps, (truth.values.shape[2], truth.values.shape[1])))
+
+    def forward(self, views: Views, truth: Truth, progress: float = 1) -> tuple[Losses, Tensor | None]:
+        """Returns the images' descriptors too."""
+        output, recipe = self.predict(views, truth), self.recipe
         if progress < recipe.normal_warmup:
             recipe = replace(recipe, normal_weight=recipe.normal_weight * progress / recipe.normal_warmup)
         terms = {name: _as_term(term, truth) for name, term in self.network.loss(output, truth, recipe).items()}

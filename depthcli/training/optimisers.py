@@ -72,9 +72,8 @@ def make_optimisers(network: Network, recipe: Recipe, dtype: torch.dtype) -> lis
                 sorted_out[name, weight.ndim > 1].append(weight)
         for (name, decays), weights in sorted_out.items():
             rate = recipe.lr * multiple
-            groups[name].append(
-                {"params": weights, "lr": rate, "peak": rate, "weight_decay": recipe.weight_decay * decays}
-            )
+            decay = recipe.weight_decay if decays else 0
+            groups[name].append({"params": weights, "lr": rate, "peak": rate, "weight_decay": decay})
     makers = {
         "adamw": lambda found: torch.optim.AdamW(found, betas=(0.9, 0.98), fused=True),
         "sgd": lambda found: torch.optim.SGD(found, momentum=recipe.momentum, fused=True),

@@ -9,7 +9,7 @@ from depthcli import ModelSpec, Option, Recipe, hookimpl
 DINO_QUICK = Recipe(
     epochs=28, steps=4000, batch_size=8, optimizer="muon", lr=3e-3, weight_decay=0.3, cooldown=0.8,
     normal_weight=1.0, size=(336, 252), target_size=(192, 144), zoom=2.2, zoom_share=0.5, rotation=10,
-    views=4, validate_every=14, options={"tune": False},
+    views=4, validate_every=14, anchor=0.15, options={"tune": False},
 )  # fmt: skip
 DINO_FULL = replace(
     DINO_QUICK, epochs=20, steps=0, views=0, validate_every=5, options={"tune": True, "adapted_layers": 8}
@@ -23,6 +23,14 @@ DINO = ModelSpec(
         Option("adapted_layers", 0, "How many of DINOv2's last layers get LoRA.", minimum=0),
         Option("tune", False, "Train LoRA too, which is several times slower."),
         Option("sky", True, "Find the sky too.", formerly=False),
+        Option(
+            "edges",
+            "sharp",
+            "How depth edges are enlarged: snapped follows the image's colours, but can be ragged.",
+            choices=("sharp", "snapped", "soft"),
+            at_prediction=True,
+            formerly="snapped",
+        ),
         Option("encoder_checksum", None, "", str),
     ),
     recipe=DINO_QUICK,

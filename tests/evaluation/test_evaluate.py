@@ -10,6 +10,7 @@ from PIL import Image
 import depthcli
 from depthcli import Camera, Dataset, DepthcliError, Frame, Protocol, UsageError
 from depthcli.io.run_folder import RunFolder
+from depthcli.report.sheets import prediction_sheet
 from support import TINY_DATA, TINY_DATA_FLAGS, millimetres, noise_image, plane, rgbd_folder, save
 
 CAMERA = Camera.centred(130, (160, 120))
@@ -170,3 +171,11 @@ def test_a_png_with_no_scale_is_not_read_in_the_wrong_unit():
     assert score(dataset, {"a.depth.png": millimetres(2200)}).metrics["abs_rel"] == pytest.approx(0.1)
     with pytest.raises(DepthcliError, match="Give --png-scale"):
         score(dataset, {"a.depth.png": millimetres(512)})
+
+
+def test_the_worst_cases_are_aligned_on_the_crop_as_the_scores_are():
+    pred = 5 * TRUTH
+    pred[:90] *= 3
+    protocol = Protocol(crop=(0.75, 1, 0, 1))
+    sheet = prediction_sheet([(dataset_of({"a": TRUTH})[0], pred, "")], depthcli.Kind.RELATIVE, protocol, "median")
+    assert np.abs(sheet[-40:, 324:644].astype(int) - sheet[-40:, 648:968]).max() <= 4

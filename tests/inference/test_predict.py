@@ -9,7 +9,8 @@ from PIL import ExifTags, Image
 
 import depthcli
 from depthcli import read_image, read_map
-from depthcli.inference.edges import enlarge_along_edges
+from depthcli.inference.edge_snapping import enlarge_along_edges
+from depthcli.inference.warp_sharpening import enlarge_sharply
 from support import noise_image, plane, save
 
 STEP = np.full((48, 64, 3), 255, np.uint8)
@@ -195,3 +196,13 @@ def test_texture_does_not_leak_into_a_steep_plane():
     small = plane(camera.resized((40, 30)), (0, 1, 0.6), 1.5)
     enlarged = enlarge_along_edges(torch.from_numpy(small), *[noise_image(160, 120)] * 2).numpy()
     np.testing.assert_allclose(enlarged[3:-3], plane(camera, (0, 1, 0.6), 1.5)[3:-3], rtol=1e-4)
+
+
+def test_sharpening_narrows_an_edge_with_no_ridge_and_leaves_a_plane():
+    ramp = (1 + 2 * torch.sigmoid(1.5 * (torch.arange(40.0) - 19.5))).expand(30, 40)
+    sharp, follower = (maps[60] for maps in enlarge_sharply(ramp, [1 / ramp], (160, 120)))
+    assert sharp.diff().min() > -1e-6 and torch.allclose(1 / sharp, follower)
+    assert ((sharp > 1.2) & (sharp < 2.8)).sum() < 0.7 * 4 * ((ramp[0] > 1.15) & (ramp[0] < 2.85)).sum()
+    camera = depthcli.Camera.centred(520, (640, 480))
+    (floor,) = enlarge_sharply(torch.from_numpy(plane(camera.resized((160, 120)), (0, 1, 0.8), 1.5)), [], (640, 480))
+    np.testing.assert_allclose(floor[8:-8], plane(camera, (0, 1, 0.8), 1.5)[8:-8], rtol=2e-3)

@@ -101,3 +101,15 @@ def test_both_libraries_were_built(cli):
     report = json.loads(cli("doctor", "--json").stdout)
     assert report["backend"] == "native" and report["cuda"]["compiled"]
     assert {"portable", "emulated-cuda"} <= set(backend.cpu_kernels())
+
+
+def test_the_loss_works_where_torch_lacks_its_private_functions():
+    script = """
+import torch
+del torch._C._autograd._get_current_graph_task_keep_graph
+import depthcli
+pred = torch.full((1, 2, 2), 2.0, requires_grad=True)
+depthcli.depth_normal_loss(pred, torch.ones(1, 2, 2), torch.zeros(1, 3, 2, 2), torch.eye(3)).total.backward()
+assert pred.grad.tolist() == [[[0.25, 0.25], [0.25, 0.25]]]
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -122,3 +122,18 @@ def test_fine_tuning_shows_before_and_after(cli, tiny_run):
     told = cli("train", "simple", "--config", "c.toml", "--init", tiny_run, "--steps", TINY_RUN["steps"]).stderr
     before = RunFolder(tiny_run).read_rows()[-1]["abs_rel"]
     assert f"abs_rel {before:.4f} → " in told
+
+
+def test_a_new_scenes_scale_does_not_spread_to_other_scenes(install):
+    recipe = Recipe(steps=30, batch_size=2, size=(32, 24), colour=0, lr=0.05, anchor=0.1)
+    install(depthcli.ModelSpec("described", "", Described, recipe=recipe))
+    depthcli.train("described", data=wall("red", (200, 0, 0), "depth", lambda _: 1.0), out="parent")
+    run = depthcli.train(
+        "described", data=wall("green", (0, 200, 0), "depth", lambda _: 3.0), init="parent", out="child"
+    )
+    depthcli.train(out="child", resume=True, steps=32, epochs=0)
+    depthcli.train("described", data=wall("blue", (0, 0, 200), "depth", lambda _: 0.5), init="child", out="grandchild")
+    depthcli.export_onnx("grandchild", "m.onnx")
+    for model in map(depthcli.load, ("grandchild", "m.onnx")):
+        depths = [model.predict(f"{name}/images/0.png").values.mean() for name in ("red", "green", "blue")]
+        assert depths == pytest.approx([1, 3, 0.5], rel=0.05) and not run.got_worse

@@ -36,7 +36,7 @@ def _render(seed: Seed, camera: Camera, right: bool) -> Rendering:
     level_right, level_down = np.array([-1, 0, 0]), np.array([0, -math.cos(pitch), -math.sin(pitch)])
     across = math.cos(roll) * level_right + math.sin(roll) * level_down
     axes = turn(yaw) @ np.stack([across, np.cross(forward, across), forward], axis=1)
-    pose = Pose((position + right * _baseline(seed) * axes[:, 0]).astype(np.float32), axes.astype(np.float32))
+    pose = Pose((position + (_baseline(seed) if right else 0) * axes[:, 0]).astype(np.float32), axes.astype(np.float32))
     return render(room, pose, camera, np.random.default_rng([*seed, 2, right]))
 
 
@@ -84,7 +84,7 @@ def _frame(split: str, seed: Seed, camera: Camera, clutter: float | None, photos
     if random.random() >= clutter:
         return _pair(name, split, camera, partial(_room_sight, seed, camera))
     paths = tuple(photos[at] for at in random.integers(len(photos), size=PHOTOS_TO_A_SCENE)) if photos else ()
-    return _pair(name, split, camera, lambda right: _clutter(seed, camera.size, paths)[right], paths)
+    return _pair(name, split, camera, lambda right: _clutter(seed, camera.size, paths)[1 if right else 0], paths)
 
 
 def _find_photos(folder: Path) -> list[Path]:

@@ -54,7 +54,7 @@ def outline(random: Random, size: Size) -> Array:
     if kind == "holed":
         draw.polygon(((corners * random.uniform(0.4, 0.92, 2) + 1) * half).ravel().tolist(), 0)
     if kind in ("sticks", "slatted"):
-        _sticks(random, draw, half, 255 * (kind == "sticks"))
+        _sticks(random, draw, half, 255 if kind == "sticks" else 0)
     opacity = np.asarray(canvas.reduce(FINE), np.float32) / 255
     if kind == "leaves":
         length = log_uniform(random, 4, 20)

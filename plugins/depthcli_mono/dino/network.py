@@ -56,19 +56,21 @@ class Dino(Network):
     bfloat16_safe = True
     fetched = ("encoder.model",)
 
-    def __init__(self, encoder: str, encoder_checksum: str | None, adapted_layers: int, tune: bool, sky: bool) -> None:
+    def __init__(
+        self, encoder: str, encoder_checksum: str | None, adapted_layers: int, tune: bool, sky: bool, edges: str
+    ) -> None:
         super().__init__()
         self.encoder = _load_encoder(encoder, adapted_layers, tune)
         self.encoder_checksum = check_encoder(encoder, encoder_checksum)
         self.decoder = Decoder(self.encoder.channels, sky)
-        self.tune, self.describes = tune, True
+        self.tune, self.edges, self.describes = tune, edges, True
 
     def begin_step(self, progress: float) -> None:
         self.describes = not self.tune or progress == 0 or bool(torch.rand(()) < DESCRIBED_SHARE)
 
     def amend_card(self, card: ModelCard) -> ModelCard:
         options = card.options | {"encoder_checksum": self.encoder_checksum}
-        return replace(card, options=options, snap_edges=True, ood_threshold=self.encoder.ood_threshold)
+        return replace(card, options=options, edges=self.edges, ood_threshold=self.encoder.ood_threshold)
 
     def place(self, device: torch.device, dtype: torch.dtype) -> Self:
         self.encoder.cast(dtype)

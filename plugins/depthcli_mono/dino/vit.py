@@ -141,7 +141,7 @@ class VisionTransformer(Frozen):
     def begin(self, image: Tensor) -> Tensor:
         """The frozen layers: (B, 1 + patches, C) with the taps so far, and the stream if layers remain."""
         x, taps = self._run(self._embed(image), 0, self.frozen_depth)
-        return torch.cat(taps + [x] * (self.frozen_depth < len(self.layers)), dim=2)
+        return torch.cat([*taps, x] if self.frozen_depth < len(self.layers) else taps, dim=2)
 
     def finish(self, begun: Tensor) -> Tensor:
         """Patch features (B, patches, channels)."""
