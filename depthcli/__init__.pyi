@@ -29,9 +29,9 @@ from .inference.prediction import Prediction as Prediction
 from .inference.predictor import Predictor as Predictor
 from .io.calibration import Calibration as Calibration
 from .io.calibration import FieldOfView as FieldOfView
-from .io.calibration import as_calibration as as_calibration
-from .io.calibration import calibration_from_keys as calibration_from_keys
-from .io.calibration import read_calibration as read_calibration
+from .io.calibration_files import as_calibration as as_calibration
+from .io.calibration_files import read_calibration as read_calibration
+from .io.camera_keys import calibration_from_keys as calibration_from_keys
 from .io.files import read_text as read_text
 from .io.files import read_toml as read_toml
 from .io.files import reading as reading

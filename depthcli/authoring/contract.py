@@ -19,6 +19,7 @@ from depthcli.inference.loading import load
 from depthcli.inference.predictor import Predictor
 from depthcli.inference.probe import probe_inputs
 from depthcli.inference.runtime import TorchRuntime, as_batch
+from depthcli.inference.view_geometry import ViewGeometry
 from depthcli.io.model_file import StoredModel, write_model
 from depthcli.kinds import Kind
 from depthcli.ops.devices import Compute
@@ -55,7 +56,8 @@ def _expect(condition: object, otherwise: str) -> None:
 
 def _predictions(predictor: Predictor, spec: ModelSpec) -> list[Array]:
     found = [
-        predictor.run(probe_inputs(size, spec.reads), Camera.from_long_fov(USUAL_FOV, size), "fov") for size in SIZES
+        predictor.run(probe_inputs(size, spec.reads), ViewGeometry(Camera.from_long_fov(USUAL_FOV, size), "fov"))
+        for size in SIZES
     ]
     undeclared = found[0].fields.keys() - {*spec.writes, "confidence"}
     _expect(not undeclared, f"it writes {', '.join(undeclared)}, which its ModelSpec's `writes` lacks")

@@ -2,8 +2,9 @@
 
 import hashlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,6 +17,9 @@ from depthcli.io.images import Photo, as_photo, read_size
 from depthcli.kinds import Kind
 from depthcli.metrics.protocol import Protocol
 from depthcli.plugin.fields import field_type
+
+if TYPE_CHECKING:
+    from depthcli.geometry.rectification import Rectification
 
 FieldSource = Path | Callable[[], Array]
 """A file in a standard format, or a function that returns the array."""
@@ -37,13 +41,28 @@ class View:
 
     def read(self, name: str) -> Array:
         source, reader = self.fields[name], field_type(name)
-        return reader.read(source, self.scale) if isinstance(source, Path) else reader.convert(np.asarray(source()))
+        values = reader.read(source, self.scale) if isinstance(source, Path) else reader.convert(np.asarray(source()))
+        return self.undistorted(values, smooth=name == "image")
+
+    def undistorted(self, values: Array, smooth: bool) -> Array:
+        """Any map that lies over the image as it was recorded."""
+        rectification = self._rectification()
+        return rectification.apply(values, smooth=smooth) if rectification else values
+
+    def _rectification(self) -> "Rectification | None":
+        if isinstance(self.camera, Calibration) and (self.camera.distortion or self.camera.fisheye):
+            return self.camera.rectification(self._recorded_size())
+        return None
+
+    def _recorded_size(self) -> Size:
+        image = self.fields["image"]
+        return read_size(image) if isinstance(image, Path) else size_of(as_photo(image()).pixels)
 
     def read_camera(self, size: Size) -> Camera | None:
+        if rectification := self._rectification():
+            return rectification.camera.resized(size)
         if isinstance(self.camera, Calibration | FieldOfView):  # which describe the image
-            image = self.fields["image"]
-            own_size = read_size(image) if isinstance(image, Path) else size_of(self.read("image"))
-            return self.camera.camera(own_size).resized(size)
+            return self.camera.camera(self._recorded_size()).resized(size)
         camera = self.camera() if callable(self.camera) else self.camera
         return camera and camera.resized(size)
 
@@ -92,10 +111,13 @@ class Frame:
     def views(self) -> tuple[View, ...]:
         target = str(self.target_kind)
         first = {"image": self.image, target: self.target, "normals": self.normals, "visible": self.visible}
-        views = [View(_given(first | dict(self.fields)), self.camera, self.scale, self.pose, self.time)]
+        camera = self.camera
+        if isinstance(camera, Calibration) and target == Kind.DISPARITY:  # which only a rectified pair has
+            camera = replace(camera, distortion=(), fisheye=False)
+        views = [View(_given(first | dict(self.fields)), camera, self.scale, self.pose, self.time)]
         if self.right is not None:
             right = _given({"image": self.right, target: self.right_target})
-            views.append(View(right, self.camera, self.scale, time=self.time))
+            views.append(View(right, camera, self.scale, time=self.time))
         return *views, *self.more_views
 
     @property
@@ -111,7 +133,8 @@ class Frame:
         return self.read(key) if key in self.sources else None
 
     def read_photo(self) -> Photo:
-        return as_photo(self.image if isinstance(self.image, Path) else self.image())
+        photo = as_photo(self.image if isinstance(self.image, Path) else self.image())
+        return replace(photo, pixels=self.views[0].undistorted(photo.pixels, smooth=True))
 
     def read_image(self) -> Array:
         return self.read("image")

@@ -4,6 +4,7 @@ import json
 import logging
 import re
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -54,12 +55,12 @@ class FilePredictions(Predictions):
     def read(self, frame: Frame) -> Predicted:
         path, kind = self.files[frame.name]
         stem, stored = _stem(path), read_stored(path, coarse=kind == Kind.INVERSE)
+        own = record_of(stem, path.name)
         if stored.dtype.kind == "f":
             values = stored.astype(np.float32, copy=False)
             if not np.isfinite(values).all():
                 values = np.nan_to_num(values, posinf=0 if kind.grows_nearer else np.inf, neginf=0)
         else:
-            own = record_of(stem, path.name)
             values = np.divide(
                 stored,
                 np.float32(self._scale(path, kind, own) or self._guess(path, kind, stored, frame)),
@@ -69,6 +70,9 @@ class FilePredictions(Predictions):
                 values[stored == 0] = np.inf
         sky = beside(stem, "sky.png")
         fields = {"sky": field_type("sky").read(sky, 1)} if "sky" in frame.fields and sky.exists() else {}
+        if not (own and own.get("rectified")):  # the truth is read undistorted
+            moved = partial(frame.views[0].undistorted, smooth=False)
+            values, fields = moved(values), {name: moved(one) for name, one in fields.items()}
         return Predicted(values, fields, kind != self.kind)
 
     def _scale(self, path: Path, kind: Kind, own: dict[str, object] | None) -> float | None:

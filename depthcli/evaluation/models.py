@@ -1,13 +1,16 @@
 """Predictions from a model."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
 from depthcli.data.frames import Frame
 from depthcli.evaluation.predictions import Predicted, Predictions, R, T
 from depthcli.fields.keys import RIGHT
 from depthcli.geometry.arrays import size_of
-from depthcli.inference.predictor import Predictor, find_parallax
-from depthcli.io.calibration import as_calibration
+from depthcli.inference.predictor import Predictor
+from depthcli.inference.request import Request
+from depthcli.inference.view_geometry import find_parallax
+from depthcli.io.calibration_files import as_calibration
 
 
 class ModelPredictions(Predictions):
@@ -22,11 +25,11 @@ class ModelPredictions(Predictions):
         photo, reads = frame.read_photo(), self.predictor.card.reads
         inputs = {key: photo.pixels if key == "image" else frame.read(key) for key in reads}
         own = frame.read_camera(size_of(photo.pixels))
-        camera = self.predictor.choose_camera(photo, as_calibration(own) if own else None, None)
+        geometry = self.predictor.choose_camera(photo, Request(as_calibration(own) if own else None))
         parallax = find_parallax(inputs)
         if self.same_view:
             inputs[RIGHT], parallax = photo.pixels, 0
-        prediction = self.predictor.run(inputs, *camera, parallax)
+        prediction = self.predictor.run(inputs, replace(geometry, parallax=parallax))
         return Predicted(prediction.values, prediction.fields, prediction.out_of_distribution)
 
     def map(self, job: Callable[[T], R], items: Iterable[T], count: int) -> Iterator[R]:

@@ -20,6 +20,7 @@ from depthcli.inference.onnx_runtime import CHECKSUM_KEY, describe_checksum, des
 from depthcli.inference.predictor import Predictor, finish_values
 from depthcli.inference.probe import probe_inputs
 from depthcli.inference.runtime import TorchRuntime, as_batch
+from depthcli.inference.view_geometry import ViewGeometry
 from depthcli.io.files import replacing
 from depthcli.io.model_file import StoredModel
 from depthcli.plugin.network import Network
@@ -138,7 +139,7 @@ def _difference(predictor: Predictor, exported: Predictor) -> float:
     differences = []
     for size in CHECKED_SIZES:
         inputs, camera = probe_inputs(size, predictor.card.reads), Camera.from_fov(50, size)
-        expected, found = (p.run(inputs, camera, "fov").values for p in (predictor, exported))
+        expected, found = (p.run(inputs, ViewGeometry(camera, "fov")).values for p in (predictor, exported))
         finite = np.isfinite(expected) & np.isfinite(found)
         values = np.abs(found[finite] - expected[finite]).sum() / max(np.abs(expected[finite]).sum(), 1e-12)
         differences += [float(values), float(np.mean(np.isfinite(expected) != np.isfinite(found)))]

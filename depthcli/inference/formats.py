@@ -26,7 +26,9 @@ ENDINGS = {
 }
 DEFAULT_FORMATS = ("png16", "preview")
 DEFAULT_COLORMAP = "inferno"
-VIDEO_PREVIEW, VIDEO_FRAMES = "preview.mp4", "frames"
+DEFAULT_MIN_CONFIDENCE = 0.8
+VIDEO_PREVIEW, VIDEO_FRAMES, RECTIFIED = "preview.mp4", "frames", "rectified.png"
+PAIR_LAYOUTS = ("side-by-side", "cross-eyed", "top-bottom")
 
 
 def possible_endings(formats: Iterable[str]) -> set[str]:
@@ -34,7 +36,7 @@ def possible_endings(formats: Iterable[str]) -> set[str]:
 
 
 OUTPUT_NAME = re.compile(
-    rf"(.+?)\.({'|'.join(map(re.escape, [*possible_endings(ENDINGS), VIDEO_PREVIEW]))})", re.DOTALL
+    rf"(.+?)\.({'|'.join(map(re.escape, [*possible_endings(ENDINGS), VIDEO_PREVIEW, RECTIFIED]))})", re.DOTALL
 )
 
 
@@ -44,8 +46,12 @@ class Style:
     png_scale: float | None = None
     max_depth: float | None = None
     """Metres, beyond which everything is written as infinitely far."""
+    min_confidence: float = DEFAULT_MIN_CONFIDENCE
+    """Below it, a pixel is left out of the 3-D outputs."""
 
     def __post_init__(self) -> None:
+        if not 0 <= self.min_confidence <= 1:
+            raise UsageError(f"The least confidence must be 0 to 1, not {self.min_confidence}.")
         for name, value in (("PNG scale", self.png_scale), ("largest depth", self.max_depth)):
             if value is not None and not 0 < value < math.inf:
                 raise UsageError(f"The {name} must be a positive number, not {value}.")

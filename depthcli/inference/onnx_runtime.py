@@ -15,7 +15,7 @@ import torch
 
 from depthcli.errors import UsageError, require
 from depthcli.fields.keys import split_key
-from depthcli.geometry.arrays import Size
+from depthcli.geometry.arrays import Array, Size
 from depthcli.geometry.camera import USUAL_FOV
 from depthcli.inference.runtime import Runtime
 from depthcli.io.files import reading
@@ -68,6 +68,13 @@ def _check_bytes(data: bytes) -> None:
         raise ValueError("it is damaged: its bytes do not match their checksum")
 
 
+def _as_array(key: str, batch: torch.Tensor) -> Array:
+    """As a user would give it: (H, W), or (H, W, C)."""
+    if split_key(key)[0] == "image":
+        return to_pixels(batch)[0].numpy()
+    return (batch[0].movedim(0, -1) if batch.ndim == 4 else batch[0]).numpy()
+
+
 class OnnxRuntime(Runtime):
     device = torch.device("cpu")  # where its inputs are prepared
 
@@ -96,7 +103,7 @@ class OnnxRuntime(Runtime):
         return image
 
     def run(self, views: Views) -> Output:
-        feed = {k: (to_pixels(v) if split_key(k)[0] == "image" else v)[0].numpy() for k, v in views.fields.items()}
+        feed = {key: _as_array(key, batch) for key, batch in views.fields.items()}
         names = [output.name for output in self.session.get_outputs() if output.name != "values"]
         arrays = self.session.run(names, feed | {"intrinsics": views.intrinsics[0].numpy()})
         found = {name.removeprefix(PREDICTED): torch.from_numpy(a) for name, a in zip(names, arrays, strict=True)}

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from depthcli.errors import DepthcliError
-from depthcli.geometry.arrays import Array, size_of
+from depthcli.geometry.arrays import Array, Size, size_of
 from depthcli.inference.correspondences import local_contrast, match_keypoints, match_patches, shrunk_grey
 from depthcli.inference.row_fit import RowFit, coherent, fit_rows
 
@@ -26,25 +26,60 @@ LARGEST_ROLL, STANDARD_ERRORS, NOTICEABLE_ROWS = 0.6, 4, 2
 STILL, MOVED = 0.2, 1.5
 """Disparities: what compression leaves of none at all, and what it never makes of it."""
 BLANK_DEVIATION = 3
-RECTIFY = "Rectify both images with the rig's calibration, as OpenCV's stereoRectify does."
+RECTIFY = "Rectify both images with the rig's calibration."
+SWAPPED = "The pair looks swapped: things lie further right in the right image. Exchange the two."
 SAME = "The two images show the same view, so they hold no depth. Give the second camera's image as the right one."
 
 
+class OutOfLine(DepthcliError):
+    """The views match, but not as those of a rectified pair do."""
+
+    def __init__(self, cause: str, fit: RowFit, message: str | None = None) -> None:
+        super().__init__(message or f"The pair is not rectified: {cause}. {RECTIFY}")
+        self.cause, self.fit = cause, fit
+
+
+def shrink_for(size: Size) -> int:
+    return math.ceil(math.sqrt(size[0] * size[1] / MOST_PIXELS))
+
+
+def shrunk_contrasts(left: Array, right: Array) -> tuple[Array, Array]:
+    shrink = shrink_for(size_of(left))
+    return local_contrast(shrunk_grey(left, shrink)), local_contrast(shrunk_grey(right, shrink))
+
+
 def check_pair(left: Array, right: Array) -> float:
-    """Returns a disparity that several clear matches reach, as a share of the width; zero if there are too few."""
+    return parallax_of(inspect_pair(left, right), size_of(left))
+
+
+def parallax_of(fit: RowFit | None, size: Size) -> float:
+    """A disparity that several clear matches reach, as a share of the width; zero if there are too few."""
+    return 0 if fit is None else max(0, float(np.sort(fit.disparities)[-WITNESSES]) * shrink_for(size) / size[0])
+
+
+def inspect_pair(left: Array, right: Array) -> RowFit | None:
+    """The matches that show the rows to agree. None for a small pair with no evidence either way."""
     if left.shape != right.shape:
         sizes = ["{}×{}".format(*size_of(image)) for image in (left, right)]
         raise DepthcliError(f"The left image is {sizes[0]} and the right is {sizes[1]}; they must be equal.")
-    width, height = size_of(left)
-    shrink = math.ceil(math.sqrt(width * height / MOST_PIXELS))
-    if min(width, height) // shrink < SHORTEST_SEARCHED:
-        return 0
-    fit = _agreement(shrunk_grey(left, shrink), shrunk_grey(right, shrink), shrink)
-    return 0 if fit is None else max(0, float(np.sort(fit.disparities)[-WITNESSES]) * shrink / width)
+    shrink = shrink_for(size_of(left))
+    if min(size_of(left)) // shrink < SHORTEST_SEARCHED:
+        return None
+    return _agreement(shrunk_grey(left, shrink), shrunk_grey(right, shrink), shrink)
+
+
+def row_error(left: Array, right: Array) -> float:
+    """The median by which matches miss their rows, once shrunk. Infinite if too few are found."""
+    shrink = shrink_for(size_of(left))
+    if left.shape != right.shape or min(size_of(left)) // shrink < SHORTEST_SEARCHED:
+        return math.inf
+    matches = match_patches(*shrunk_contrasts(left, right), 2 * FEW_PATCHES)
+    errors = np.abs(matches[:, 0, 1] - matches[:, 1, 1])
+    return float(np.median(errors)) if len(errors) >= 2 * FEWEST_TO_BE_SURE else math.inf
 
 
 def _agreement(left: Array, right: Array, shrink: int) -> RowFit | None:
-    """Searches ever more widely, so that a good pair is cheap. None for a small pair with no evidence either way."""
+    """Searches ever more widely, so that a good pair is cheap."""
     contrasts = local_contrast(left), local_contrast(right)
     matches = match_patches(*contrasts, FEW_PATCHES)
     if _is_plainly_good(near := fit_rows(matches), len(matches), shrink):
@@ -72,12 +107,12 @@ def _diagnose(left: Array, right: Array, near: RowFit, shrink: int) -> RowFit | 
         fit = near  # keypoints' disparities are too rough to tell a still view
     fault = _fault(fit, shrink)
     if fault and len(fit) >= FEWEST_TO_BE_SURE:
-        raise DepthcliError(fault)
+        raise fault
     return fit if not fault and fit.concordance > MOST else None
 
 
-def _fault(fit: RowFit, shrink: int) -> str | None:
-    return _misalignment(fit, shrink) or (SAME if _is_still(fit) else _swap(fit))
+def _fault(fit: RowFit, shrink: int) -> DepthcliError | None:
+    return _misalignment(fit, shrink) or (DepthcliError(SAME) if _is_still(fit) else _swap(fit))
 
 
 def _is_plainly_good(fit: RowFit, matches: int, shrink: int) -> bool:
@@ -99,21 +134,21 @@ def _is_still(fit: RowFit) -> bool:
     )
 
 
-def _swap(fit: RowFit) -> str | None:
+def _swap(fit: RowFit) -> OutOfLine | None:
     """Distant things do not move, so they have no say."""
     backward, forward = (int(np.count_nonzero(sign * fit.disparities > MOVED / 2)) for sign in (-1, 1))
     if backward >= max(WITNESSES, 3 * forward) and np.median(fit.disparities) < STILL:
-        return "The pair looks swapped: things lie further right in the right image. Exchange the two."
+        return OutOfLine("things lie further right in the right image", fit, SWAPPED)
     return None
 
 
-def _misalignment(fit: RowFit, shrink: int) -> str | None:
+def _misalignment(fit: RowFit, shrink: int) -> DepthcliError | None:
     offsets, roll = fit.offsets * shrink, abs(fit.roll)
     is_rolled = roll > max(LARGEST_ROLL, STANDARD_ERRORS * fit.roll_error) and np.ptp(offsets) > NOTICEABLE_ROWS
     usual, large = abs(np.median(offsets)), np.percentile(np.abs(offsets), 80)
     is_offset, apart = usual > large / 2, f"its rows are about {usual:.0f} pixels apart vertically"
     if is_rolled and roll > 170:
-        return "One image is upside down against the other. Turn it by 180 degrees."
+        return DepthcliError("One image is upside down against the other. Turn it by 180 degrees.")
     if is_rolled:
         turn = "anticlockwise" if fit.roll > 0 else "clockwise"
         cause = f"the right image is rolled {roll:.1f} degrees {turn} against the left"
@@ -127,7 +162,7 @@ def _misalignment(fit: RowFit, shrink: int) -> str | None:
         cause = f"things are {fit.zoom:.3f} times as large in the right image, so rows are {large:.0f} pixels apart"
     else:
         cause = f"a roll of {roll:.2f} degrees puts its rows {large:.0f} pixels apart at the sides"
-    return f"The pair is not rectified: {cause}. {RECTIFY}"
+    return OutOfLine(cause, fit)
 
 
 def _refuse_unmatched(left: Array, right: Array) -> None:

@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from depthcli.geometry.arrays import Array
 from depthcli.geometry.camera import Camera, depth_from_disparity
 from depthcli.kinds import Kind
@@ -29,6 +31,10 @@ class Prediction:
     doffs: float = 0
     max_depth: float | None = None
     """Where depth was cut off, in metres."""
+    rectified: bool = False
+    """Whether `image`, and every map, is the undistorted or rectified view."""
+    right_warp: Array | None = None
+    """The homography that lined up the right view of a pair with no calibration."""
 
     @property
     def unit(self) -> str:
@@ -62,6 +68,10 @@ class Prediction:
     def depth(self) -> Array | None:
         """Metres, where they are known: from a metric model, or from disparity with a baseline."""
         return self.maps.get(Kind.DEPTH)
+
+    def trusted(self, values: Array, min_confidence: float) -> Array:
+        """One of its maps, with zero where the model distrusts it."""
+        return values if self.confidence is None else np.where(self.confidence >= min_confidence, values, np.float32(0))
 
     @property
     def depth_up_to_scale(self) -> Array | None:

@@ -1,26 +1,26 @@
-"""The stages of a prediction: read, check, run the network, enlarge."""
+"""The stages of a prediction: read, rectify, run the network, enlarge."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import partial
-from pathlib import Path
 from typing import Any, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from depthcli.errors import DepthcliError, RefusedPair, UsageError
+from depthcli.errors import DepthcliError, UsageError
 from depthcli.fields.keys import RIGHT, split_key
 from depthcli.geometry.arrays import Array, Size, size_of
 from depthcli.geometry.camera import USUAL_FOV, Camera
 from depthcli.inference.edge_snapping import enlarge_along_edges
 from depthcli.inference.familiarity import familiarity, with_scene_scale
 from depthcli.inference.prediction import Prediction
+from depthcli.inference.reading import read_inputs
+from depthcli.inference.request import Request
 from depthcli.inference.rescaling import with_layout_of
 from depthcli.inference.runtime import Runtime, as_batch
+from depthcli.inference.view_geometry import ViewGeometry, choose_camera, find_geometry
 from depthcli.inference.warp_sharpening import enlarge_sharply
-from depthcli.io.calibration import Calibration, as_calibration, check_baseline
-from depthcli.io.images import Photo, as_photo
+from depthcli.io.images import Photo
 from depthcli.io.model_file import StoredModel
 from depthcli.kinds import Kind
 from depthcli.plugin.fields import field_type
@@ -32,7 +32,6 @@ T = TypeVar("T")
 R = TypeVar("R")
 MOST_VIEWS_AT_ONCE = 4
 """Matching a large pair takes gigabytes."""
-LONGEST_INPUT = 4096
 
 
 class Predictor:
@@ -48,42 +47,48 @@ class Predictor:
         right: Any = None,
         *,
         intrinsics: Any = None,
+        right_intrinsics: Any = None,
         fov: float | None = None,
         baseline: float | None = None,
+        pair: str | None = None,
         size: int | None = None,
         **fields: Any,
     ) -> Prediction:
-        """Depth for an image, or disparity for a rectified pair.
+        """Depth for an image, or disparity for a pair.
 
         Args:
             image, right: A path, a PIL image, or an (H, W) or (H, W, C) array.
-            intrinsics: (fx, fy, cx, cy) in pixels of the upright image, a matrix, or a file.
+            intrinsics: (fx, fy, cx, cy) in pixels of the upright image, a matrix, or a camera's or a rig's file.
+            right_intrinsics: The right camera's file, where it has its own.
             fov: The horizontal field of view in degrees, in place of `intrinsics`.
             baseline: Metres between the cameras of a pair.
+            pair: Where `image` holds both views: side-by-side, cross-eyed or top-bottom.
             size: The longer side of the network's input.
             fields: Any others that the model reads, as arrays or paths.
         """
+        request = Request.checked(intrinsics, right_intrinsics, fov, baseline, size, pair)
         given = {key: value for key, value in {"image": image, RIGHT: right, **fields}.items() if value is not None}
-        self.check_request(given, intrinsics, fov, baseline, size)
-        photo = as_photo(given.pop("image"))
-        inputs = {"image": photo.pixels} | {key: _read_field(key, source) for key, source in given.items()}
-        calibration = None if intrinsics is None else as_calibration(intrinsics)
-        camera, camera_source = self.choose_camera(photo, calibration, fov)
-        if baseline and camera_source == "assumed":
-            raise UsageError("Depth from a baseline needs the focal length too: give --intrinsics or --fov.")
-        doffs = 0.0
-        if calibration and self.kind == Kind.DISPARITY:
-            baseline = baseline or calibration.baseline
-            doffs = calibration.doffs * camera.width / calibration.calibrated_size(camera.size)[0]
-        return self.run(inputs, camera, camera_source, find_parallax(inputs), size, baseline, doffs)
+        self.check_request(given, request)
+        return self.answer(request, given)
 
-    def run(
-        self, inputs: Mapping[str, Array], camera: Camera, camera_source: str, parallax: float = 0,
-        size: int | None = None, baseline: float | None = None, doffs: float = 0,
-    ) -> Prediction:  # fmt: skip
-        """The stages after reading and checking."""
+    def answer(self, request: Request, sources: Mapping[str, Any], geometry: ViewGeometry | None = None) -> Prediction:
+        """`geometry` is given where it is the same for many inputs."""
+        if geometry:
+            return self.run(
+                geometry.apply(read_inputs(sources, self.card.reads, request.pair)[1]), geometry, request.size
+            )
+        geometry, inputs = self.rectify(request, sources)
+        return self.run(inputs, geometry, request.size)
+
+    def rectify(self, request: Request, sources: Mapping[str, Any]) -> tuple[ViewGeometry, dict[str, Array]]:
+        photo, inputs, order_is_known = read_inputs(sources, self.card.reads, request.pair)
+        return find_geometry(inputs, request, self.choose_camera(photo, request), order_is_known)
+
+    def run(self, inputs: Mapping[str, Array], geometry: ViewGeometry, size: int | None = None) -> Prediction:
+        """The stages after reading and rectifying."""
+        camera, camera_source, mending = geometry.camera, geometry.camera_source, geometry.mending
         image = inputs["image"]
-        run_at = partial(self._run_at, inputs, camera, camera_source != "assumed", parallax)
+        run_at = partial(self._run_at, inputs, camera, camera_source != "assumed", geometry.parallax)
         usual_size, asked_size = (self.runtime.input_size(camera.size, side) for side in (None, size))
         with torch.inference_mode():
             output, seen = run_at(asked_size, size is not None)
@@ -102,32 +107,28 @@ class Predictor:
             )
         unfamiliar = self.kind == Kind.DEPTH and score is not None and score < self.card.ood_threshold
         kind = Kind.RELATIVE if unfamiliar else self.kind
+        found = values.numpy()
+        if mending:
+            found, confidence = mending.without_unseen(found, fields.get("confidence"))
+            fields |= {} if confidence is None else {"confidence": confidence}
         return Prediction(
-            values.numpy(), kind, image, camera, camera_source, self.name, score, unfamiliar, fields, baseline, doffs
-        )
+            found, kind, image, camera, camera_source, self.name, score, unfamiliar, fields,
+            geometry.baseline, geometry.doffs, rectified=geometry.rectification is not None,
+            right_warp=mending.homography if mending else None,
+        )  # fmt: skip
 
-    def check_request(
-        self, fields: Iterable[str], intrinsics: Any, fov: float | None, baseline: float | None, size: int | None
-    ) -> None:
-        for key in sorted({*fields} ^ {*self.card.reads}):
+    def check_request(self, fields: Collection[str], request: Request) -> None:
+        """A right view that is not given may yet be found in the left one's file."""
+        for key in sorted({*fields} ^ {*self.card.reads} - ({RIGHT} - {*fields})):
             named, advice = "--right" if key == RIGHT else key, "give" if key in self.card.reads else "leave out"
             raise UsageError(f"{self.name} reads {' and '.join(self.card.reads)}: {advice} {named}.")
-        if intrinsics is not None and fov is not None:
-            raise UsageError("Give the intrinsics or the field of view, not both.")
-        if baseline is not None:
-            if self.kind != Kind.DISPARITY:
-                raise UsageError("A baseline goes with a stereo pair.")
-            check_baseline(baseline)
-        if size is not None and not 1 <= size <= LONGEST_INPUT:
-            raise UsageError(f"The size must be 1 to {LONGEST_INPUT} pixels, not {size}.")
+        if request.pair and RIGHT in fields:
+            raise UsageError("Give --pair or --right, not both.")
+        if request.baseline and self.kind != Kind.DISPARITY:
+            raise UsageError("A baseline goes with a stereo pair.")
 
-    def choose_camera(self, photo: Photo, calibration: Calibration | None, fov: float | None) -> tuple[Camera, str]:
-        size = size_of(photo.pixels)
-        if calibration:
-            return calibration.camera(size), "intrinsics"
-        if fov is not None:
-            return Camera.from_fov(fov, size), "fov"
-        return photo.camera(self.card.fov or USUAL_FOV), "exif" if photo.focal else "assumed"
+    def choose_camera(self, photo: Photo, request: Request) -> ViewGeometry:
+        return choose_camera(photo, request, self.card.fov or USUAL_FOV)
 
     def map(self, job: Callable[[T], R], items: Iterable[T], count: int) -> Iterator[R]:
         """Runs jobs that use this model side by side, so that decoding and writing overlap the network.
@@ -191,22 +192,3 @@ def finish_values(values: Tensor, kind: Kind, widening: float | Tensor) -> Tenso
     """From the network's own map to one in the user's pixels, in which no value reads as invalid."""
     values = values * widening if kind == Kind.DISPARITY else values
     return values if kind == Kind.INVERSE else values.clamp(min=NEAREST_DEPTH)
-
-
-def find_parallax(inputs: Mapping[str, Array]) -> float:
-    """Refuses a pair that no matcher could get right."""
-    if RIGHT not in inputs:
-        return 0
-    from depthcli.inference.pairs import check_pair  # OpenCV is slow to import
-
-    try:
-        return check_pair(inputs["image"], inputs[RIGHT])
-    except DepthcliError as error:
-        raise RefusedPair(error) from None
-
-
-def _read_field(key: str, source: Any) -> Array:
-    field = field_type(key)
-    if isinstance(source, str | Path):
-        return field.read(Path(source), 1)
-    return field.convert(source if field.name == "image" else np.asarray(source))

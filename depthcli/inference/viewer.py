@@ -11,6 +11,7 @@ from string import Template
 import numpy as np
 
 from depthcli.geometry.edges import solid_depth
+from depthcli.inference.formats import Style
 from depthcli.inference.prediction import Prediction
 from depthcli.io.colours import colour_map
 from depthcli.io.images import data_url
@@ -19,14 +20,16 @@ from depthcli.kinds import Kind
 MOST_PIXELS = 1_000_000
 
 
-def write_viewer(path: Path, prediction: Prediction, title: str, colormap: str) -> None:
+def write_viewer(path: Path, prediction: Prediction, title: str, style: Style) -> None:
     step = math.ceil(math.sqrt(prediction.values.size / MOST_PIXELS))
     shape = prediction.depth_up_to_scale
     kind = prediction.kind if shape is None or prediction.kind == Kind.RELATIVE else Kind.DEPTH
     values = (prediction.values if shape is None else shape)[::step, ::step]
     camera = prediction.camera.subsampled(step)
-    # A pixel that is afloat at an edge can be read, but its minus sign keeps it out of the cloud.
-    signed = values if shape is None else np.where(solid_depth(values, camera) > 0, values, -values)
+    signed = values
+    if shape is not None:  # A distrusted or floating pixel can be read, but its minus sign keeps it out of the cloud.
+        trusted = prediction.trusted(shape, style.min_confidence)[::step, ::step]
+        signed = np.where(solid_depth(trusted, camera) > 0, values, -values)
     scene = {
         "kind": kind,
         "step": step,
@@ -41,7 +44,7 @@ def write_viewer(path: Path, prediction: Prediction, title: str, colormap: str) 
             f"{prediction.model} · {prediction.kind}, in {prediction.unit} · camera: {prediction.camera_source}"
         ),
         picture=data_url(prediction.image[::step, ::step]),
-        preview=data_url(colour_map(values, kind, name=colormap)),
+        preview=data_url(colour_map(values, kind, name=style.colormap)),
         scene=json.dumps(scene),
         values=base64.b64encode(signed.astype("<f4").tobytes()).decode(),
         script=(assets / "viewer.js").read_text("utf-8"),

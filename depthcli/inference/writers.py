@@ -12,7 +12,7 @@ import torch
 from depthcli.errors import DepthcliError
 from depthcli.geometry.arrays import Array
 from depthcli.geometry.camera import Camera
-from depthcli.inference.formats import ENDINGS, Style
+from depthcli.inference.formats import ENDINGS, RECTIFIED, Style
 from depthcli.inference.prediction import Prediction
 from depthcli.inference.viewer import write_viewer
 from depthcli.io.colours import Range, colour_map, colour_normals, grey_levels
@@ -65,6 +65,10 @@ def describe(prediction: Prediction) -> Record:
         record["familiarity"] = round(prediction.familiarity, 3)
     if prediction.baseline:
         record |= {"baseline": prediction.baseline, "doffs": prediction.doffs}
+    if prediction.rectified:
+        record["rectified"] = True
+    if prediction.right_warp is not None:
+        record["right_warp"] = prediction.right_warp.tolist()
     if prediction.max_depth:
         record["max_depth"] = prediction.max_depth
     return record
@@ -86,6 +90,8 @@ def check_formats(prediction: Prediction, formats: Iterable[str]) -> None:
             raise DepthcliError(f"No {name} output: {prediction.model} gives none.")
         if name in NEED_SHAPE and prediction.kind.grows_nearer and not prediction.baseline:
             cause = "disparity gives a shape only with --baseline and --intrinsics or --fov"
+            if prediction.right_warp is not None:
+                cause = "the pair was out of line, and mended disparity has no true shape. Give the rig's calibration"
             if prediction.kind.unknowns:
                 cause = "inverse depth has an unknown shift, so it gives no true shape. Use a metric model"
             raise DepthcliError(f"No {name} output: {cause}.")
@@ -96,13 +102,8 @@ def plan_files(
 ) -> tuple[Record, dict[str, Writer]]:
     """The record, and a writer for each file's ending."""
     check_formats(prediction, formats)
-    values, kind, image, camera, maps = (
-        prediction.values,
-        prediction.kind,
-        prediction.image,
-        prediction.camera,
-        prediction.maps,
-    )
+    values, kind, maps = prediction.values, prediction.kind, prediction.maps
+    image, camera = prediction.image, prediction.camera
     scales = ranges.png_scales if ranges else choose_png_scales(style, {name: [one] for name, one in maps.items()})
     depth = maps.get(Kind.DEPTH, values)
     colours, greys = (ranges.colours, ranges.greys) if ranges else (None, None)
@@ -112,11 +113,13 @@ def plan_files(
         "sky": lambda path: write_png(path, prediction.fields["sky"] * np.uint8(255)),
         "confidence": lambda path: write_png(path, np.rint(prediction.fields["confidence"] * 255).astype(np.uint8)),
         "normals": lambda path: write_png(path, normal_image(depth, camera)),
-        "ply": lambda path: write_ply(path, depth, image, camera),
-        "glb": lambda path: write_glb(path, depth, image, camera),
-        "html": partial(write_viewer, prediction=prediction, title=title, colormap=style.colormap),
+        "ply": lambda path: write_ply(path, prediction.trusted(depth, style.min_confidence), image, camera),
+        "glb": lambda path: write_glb(path, prediction.trusted(depth, style.min_confidence), image, camera),
+        "html": partial(write_viewer, prediction=prediction, title=title, style=style),
     }
     writers = {ENDINGS[name]: write for name, write in others.items() if name in formats}
+    if prediction.rectified:
+        writers[RECTIFIED] = lambda path: write_png(path, image)
     for name, one in maps.items():
         of_maps: dict[str, Callable[..., None]] = {
             "png16": partial(write_png16, scale=scales[name]), "npy": write_npy, "pfm": write_pfm, "exr": write_exr,
@@ -124,4 +127,5 @@ def plan_files(
         writers |= {ENDINGS[f].format(kind=name): partial(w, values=one) for f, w in of_maps.items() if f in formats}
     # Tells a rerun that predicted the same from one whose input or weights have changed.
     digest = f"{zlib.crc32(values[::7, ::7].tobytes()):08x}"
-    return describe(prediction) | scale_keys(kind, scales) | {"digest": digest, "formats": list(formats)}, writers
+    record = describe(prediction) | ({} if prediction.confidence is None else {"min_confidence": style.min_confidence})
+    return record | scale_keys(kind, scales) | {"digest": digest, "formats": list(formats)}, writers

@@ -23,8 +23,8 @@ from depthcli.io.float_tiff import decode_float_tiff, float_tiff_tags
 from depthcli.io.pixels import to_rgb
 
 IMAGE_SUFFIXES = frozenset(
-    {".png", ".apng", ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".webp", ".avif", ".heic", ".heif", ".hif"}
-    | {".tif", ".tiff", ".bmp", ".dib", ".gif", ".ppm", ".pgm", ".pbm", ".pnm"}
+    {".png", ".apng", ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".jps", ".pns", ".webp", ".avif"}
+    | {".heic", ".heif", ".hif", ".tif", ".tiff", ".bmp", ".dib", ".gif", ".ppm", ".pgm", ".pbm", ".pnm"}
     | {".jp2", ".j2k", ".j2c", ".jpf", ".jpx", ".tga", ".psd", ".qoi", ".pcx", ".sgi", ".dds"}
 )
 MAX_PIXELS = 250_000_000

@@ -31,6 +31,7 @@ class VideoFrame(NamedTuple):
     """Since the first frame."""
     pixels: Array
     """Upright RGB, with square pixels."""
+    right: Array | None = None
 
 
 class Video:

@@ -72,7 +72,7 @@ class Network(nn.Module):
                 views.features = self.encode(views)
         result = self(views)
         output = result if isinstance(result, Output) else Output(result)
-        output = output.map(lambda maps: maps.squeeze(1).float() if maps.ndim == 4 else maps.float())
+        output = output.map(lambda maps: (maps[:, 0] if maps.ndim == 4 and maps.shape[1] == 1 else maps).float())
         if output.values.ndim != 3 or output.values.shape[0] != views.image.shape[0]:
             found = tuple(output.values.shape)
             raise DepthcliError(f"{type(self).__name__} must return (B, h, w) or (B, 1, h, w), not {found}.")

@@ -18,8 +18,9 @@ from depthcli.data.records import stored_camera
 from depthcli.data.store import FrameStore, describe_frames
 from depthcli.errors import DepthcliError, UsageError
 from depthcli.geometry.arrays import Array
-from depthcli.inference.predictor import Predictor, find_parallax
+from depthcli.inference.predictor import Predictor
 from depthcli.inference.runtime import TorchRuntime
+from depthcli.inference.view_geometry import find_parallax
 from depthcli.io.files import reading, replacing
 from depthcli.io.model_file import StoredModel, write_model
 from depthcli.io.run_folder import RunFolder

@@ -31,7 +31,7 @@ def test_the_wall_keeps_its_colour_when_a_near_object_enters(cli, brightness, in
         "predict", write_clip("clip.MP4", still_scene(30)), "--model", "wobbly" if inverse else brightness, "--out", "o"
     )
     assert sorted(path.name for path in Path("o").iterdir()) == ["clip.json", "clip.preview.mp4"]
-    _, times, frames = zip(*Video(Path("o/clip.preview.mp4")).frames(), strict=True)
+    _, times, frames, _ = zip(*Video(Path("o/clip.preview.mp4")).frames(), strict=True)
     assert times == pytest.approx(np.arange(30) / 10)
     assert np.abs(frames[0][:20].astype(int) - frames[-1][:20]).mean() < 3
     assert np.abs(frames[0][35:, 25:35].astype(int) - frames[-1][35:, 25:35]).mean() > 50
@@ -56,7 +56,7 @@ def test_a_phones_rotation_is_applied():
         stream = container.add_stream("libx264", 10, width=64, height=48)
         stream.set_display_rotation(-90)
         container.mux([*stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")), *stream.encode()])
-    ((_, _, upright),) = Video(Path("turned.mp4")).frames()
+    ((_, _, upright, _),) = Video(Path("turned.mp4")).frames()
     assert upright.shape == (64, 48, 3) and upright[4, -4, 0] > 200
 
 

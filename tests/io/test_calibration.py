@@ -131,19 +131,32 @@ def test_a_file_for_another_size_that_it_does_not_state_is_refused(size, image):
         as_calibration(save("k.txt", DOUBLE + size)).camera(image)
 
 
-def test_distortion_is_not_dropped_silently(caplog):
-    as_calibration(save("slight.yaml", ROS.replace("-0.4, 0.1", "0.001, 0")))
-    as_calibration(save("strong.yaml", ROS))
-    assert "strong.yaml: the lens distortion is not corrected" in caplog.text and "slight" not in caplog.text
+@pytest.mark.parametrize(
+    ("lines", "distortion", "fisheye"),
+    [
+        ("distortion: [-0.3, 0.1, 0.002, 0.001, 0.05]", (-0.3, 0.1, 0.002, 0.001, 0.05), False),
+        ("k1: -0.3\nk2: 0.1\nk3: 0.05\np1: 0.002\nk5: 2", (-0.3, 0.1, 0.002, 0, 0.05, 0, 2, 0), False),
+        ("RadialDistortion: [-0.3, 0.1]\nTangentialDistortion: [0.002, 0]", (-0.3, 0.1, 0.002, 0, 0), False),
+        ("distortion_model: radtan\ndistortion_coeffs: [-0.3, 0.1, 0, 0]", (-0.3, 0.1, 0, 0), False),
+        ("distortion_model: equidistant\ndistortion_coeffs: [0, 0, 0, 0]", (0, 0, 0, 0), True),
+        ("camera_model: OPENCV_FISHEYE\nk1: 0.1\nk4: 0.01\np1: 0", (0.1, 0, 0, 0.01), True),
+        ("D: [0.1, 0, -0.08, 0.03]", (0.1, 0, -0.08, 0.03), True),
+        ("D: [0, 0, 0, 0]", (), False),
+    ],
+)
+def test_a_lens_however_it_is_written(lines, distortion, fisheye):
+    found = as_calibration(save("k.yaml", DOUBLE + lines))
+    assert (found.distortion, found.fisheye) == (distortion, fisheye)
 
 
 @pytest.mark.parametrize(
     ("name", "text", "cause"),
     [
-        ("k.yml", f"%YAML:1.0\nK1: {OPENCV_MATRIX}K2: {OPENCV_MATRIX}T: [-60, 0.2, 0.6]", "raw stereo.*--baseline"),
         ("ost.txt", f"camera matrix\n{MATRIX}\ncamera matrix\n2{MATRIX}", "several cameras"),
-        ("k.yaml", "cam0: {intrinsics: [5, 5, 3, 2]}\ncam1: {intrinsics: [6, 6, 3, 2]}", "several cameras"),
-        ("k.yaml", ROS.replace("plumb_bob", "equidistant"), "equidistant, not a pinhole"),
+        ("k.yaml", ROS.replace("plumb_bob", "omni"), "omni, not radial-tangential"),
+        ("k.yaml", DOUBLE + "D: [0.1, 0.01, 0.001, 0]", "could be a fisheye's"),
+        ("k.yaml", DOUBLE + "D: [0.1, 0.01, 0.001]", "3 distortion coefficients"),
+        ("k.yaml", f"K1: [{MATRIX}]\nK2: [{MATRIX}]\nR: [{MATRIX}]\nT: [-1, 0, 0]", "not a rotation"),
         ("k.yaml", "fx: 500\nfy: [", "not valid YAML in line 2"),
         ("k.yaml", DOUBLE + "resolution: HD720", "HD720"),
         ("k.csv", "fx;fy\n520,5;521", "fx must be one number, with a point"),

@@ -44,7 +44,6 @@ def test_a_shifted_pair_gives_its_disparity_and_depth(cli, flags, metres):
         (LEFT, RIGHT[:-1], "237×125 and the right is 237×124"),
         (RIGHT, LEFT, "swapped"),
         (LEFT, LEFT, "same view"),
-        (LEFT, SCENE[6:131, 8:245], "about 6 pixels apart"),
     ],
 )
 def test_impossible_pairs_are_refused(left, right, cause):

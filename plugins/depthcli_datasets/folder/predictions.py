@@ -16,6 +16,8 @@ def predicted_entries(folder: Path, names: list[str], scene: str, problems: list
         if not (record := read_sidecar(folder / stem)):
             continue
         kind, image, written = str(record.get("kind")), folder / str(record.get("source")), present & {*record["files"]}
+        if record.get("rectified"):
+            image = folder / f"{stem}.rectified.png"
         label = next((name for suffix in SUFFIXES if (name := f"{stem}.{kind}.{suffix}") in written), None)
         if not (image.suffix.lower() in IMAGE_SUFFIXES and image.is_file()):
             problems.append(
@@ -27,7 +29,7 @@ def predicted_entries(folder: Path, names: list[str], scene: str, problems: list
             files = {kind: folder / label}
             if f"{stem}.sky.png" in written:
                 files["sky"] = folder / f"{stem}.sky.png"
-            if "right" in record:
+            if "right" in record and not record.keys() & {"rectified", "right_warp"}:
                 files["right"] = folder / record["right"]
             fx, fy, cx, cy = record["intrinsics"]
             settings = {

@@ -24,7 +24,7 @@ from depthcli_datasets.pairing import keyed
 SCALES = ("scale", "depth_scale", "disparity_scale")
 NUMBERS = {name: Option(name, None, "", float, minimum=1e-9) for name in (*SCALES, "fov", "max_depth")}
 RIG_KEYS = {"width", "height", "image_width", "image_height", "resolution", "baseline", "doffs"}
-CAMERA_KEYS = {"fx", "fy", "cx", "cy", "intrinsics", "k", "camera_matrix", *RIG_KEYS}
+CAMERA_KEYS = {"fx", "fy", "cx", "cy", "intrinsics", "k", "camera_matrix", "distortion", "distortion_model", *RIG_KEYS}
 CAMERA_FILES = r"((?:camera[-_]?)?intrinsics?|camera|calib(?:ration)?|k)\.(?:txt|json|csv)"
 LARGEST_MEDIAN_METRES = 200
 ULTRALYTICS_SCALE = 1000
@@ -67,7 +67,7 @@ def overridden(settings: dict[str, Any], changes: dict[str, Any]) -> dict[str, A
 def _read_toml(path: Path) -> dict[str, Any]:
     keys = _flat(read_toml(path))
     if unknown := keys.keys() - NUMBERS.keys() - CAMERA_KEYS - {"name", "description"}:
-        known = "scale, fx, fy, cx, cy, width, height, intrinsics, fov and max_depth"
+        known = "scale, fx, fy, cx, cy, width, height, intrinsics, distortion, fov and max_depth"
         raise DepthcliError(f"{path}: there is no setting called {min(unknown)!r}. There are {known}.")
     try:
         settings = {name: option.convert(keys[name]) for name, option in NUMBERS.items() if name in keys}

@@ -9,10 +9,13 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+import numpy as np
 import yaml
 
 from depthcli.io.files import read_text, read_toml
 
+Keys = Mapping[str, Any]
+SECTION = re.compile(r"^\s*\[([a-z][\w /.-]*)\]\s*$", re.IGNORECASE | re.MULTILINE)
 TOKEN = re.compile(r"[a-z]\w*|[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?", re.ASCII)
 SPELLINGS = {
     "fx": "flx fu focalx",
@@ -22,13 +25,15 @@ SPELLINGS = {
     "width": "w imagewidth imgwidth imgw imagew imwidth framewidth widthpx resolutionx resx nx",
     "height": "h imageheight imgheight imgh imageh imheight frameheight heightpx resolutiony resy ny",
     "resolution": "imagesize imgsize imsize framesize imageresolution imageshape imagedimension imagedimensions",
-    "intrinsics": "k cameramatrix intrinsic camk mtx",
-    "distortion": "d dist distcoeffs distortioncoefficients distortioncoeffs coeffs",
+    "intrinsics": "k cameramatrix intrinsic camk mtx m cm cammat cammatrix cameramat",
+    "distortion": "d dist distcoeffs distcoeff distcoefs distortioncoefficients distortioncoeffs coeffs",
+    "rectification": "r rectificationmatrix",
+    "projection": "p projectionmatrix",
 }
 """Without case or punctuation."""
 USUAL_NAMES = {spelling: name for name, spellings in SPELLINGS.items() for spelling in spellings.split()}
-STATED_ONCE = {*SPELLINGS, "baseline"} - {"distortion"}
-NOT_TITLES = {*SPELLINGS, "cam0", "baseline", "fov", "scale", "size", "t"} - {"intrinsics"}
+STATED_ONCE = {*SPELLINGS, "baseline"} - {"distortion", "rectification", "projection"}
+NOT_TITLES = {*SPELLINGS, "cam0", "baseline", "fov", "scale", "size", "t"} - {"intrinsics", "projection"}
 
 
 def usual_name(key: object) -> str:
@@ -49,7 +54,15 @@ def read_entries(path: Path) -> Mapping[str, Any]:
         return _xml_entries(ElementTree.fromstring(text))
     if suffix in (".yaml", ".yml") or text.startswith("%YAML"):
         return _yaml_entries(text)
+    if re.search(r"^\s*\[.*right.*\]\s*$", text, re.IGNORECASE | re.MULTILINE):  # a heading for each camera
+        _, *parts = SECTION.split(text)
+        return {name: _text_entries(body) for name, body in zip(parts[::2], parts[1::2], strict=True)}
     return _table_entries(text) or _text_entries(text)
+
+
+def unwrapped(value: Any) -> Any:
+    """OpenCV and ROS keep a matrix's numbers under `data`."""
+    return value["data"] if isinstance(value, Mapping) and "data" in value else value
 
 
 def flattened(entries: Mapping[str, Any]) -> dict[str, Any]:
@@ -60,9 +73,7 @@ def flattened(entries: Mapping[str, Any]) -> dict[str, Any]:
         level: dict[str, Any] = {}
         items, tables = [item for table in tables for item in table.items()], []
         for key, value in items:
-            if isinstance(value, Mapping) and "data" in value:  # a matrix of OpenCV's or ROS's
-                value = value["data"]
-            if isinstance(value, Mapping):
+            if isinstance(value := unwrapped(value), Mapping):
                 tables.append(value)
             elif usual_name(key) not in flat:
                 _add(level, usual_name(key), value)
@@ -72,7 +83,7 @@ def flattened(entries: Mapping[str, Any]) -> dict[str, Any]:
 
 def _add(named: dict[str, Any], name: str, value: Any) -> None:
     if name in named and name in STATED_ONCE and named[name] != value:
-        raise ValueError(f"it gives {name} twice. If it describes several cameras, keep only the one, or the left one")
+        raise ValueError(f"it gives {name} twice. If it describes several cameras, name them left and right")
     named.setdefault(name, value)
 
 
@@ -132,3 +143,22 @@ def _text_entries(text: str) -> dict[str, list[float]]:
     if len(untitled) == 1 and not named.keys() & {"fx", "cam0"}:  # bare numbers, or under any title
         named["intrinsics"] = named.pop(untitled[0])
     return named
+
+
+def one_number(keys: Keys, key: str) -> float:
+    try:
+        (value,) = numbers(keys[key])
+    except ValueError:
+        raise ValueError(f"{key} must be one number, with a point for decimals, not {keys[key]!r}") from None
+    return value
+
+
+def numbers(source: Any) -> list[float]:
+    items = re.findall(r"[^\s,;\[\]()\"']+", source) if isinstance(source, str) else source
+    try:
+        values = np.ravel(np.asarray(items, dtype=float))
+    except (ValueError, TypeError):
+        raise ValueError(f"{source!r} is not a list of numbers") from None
+    if not np.isfinite(values).all():
+        raise ValueError(f"{source!r} has a value that is missing or not finite")
+    return values.tolist()
