@@ -1,11 +1,21 @@
 """Gives a split to the frames that their dataset left without one."""
 
 import zlib
-from dataclasses import replace
+from dataclasses import fields
+from operator import attrgetter
 
 from depthcli.data.frames import Frame
 
 VAL_SHARE = 0.1
+NAMES = [field.name for field in fields(Frame)]
+SPLIT, VALUES = NAMES.index("split"), attrgetter(*NAMES)
+
+
+def _in_split(frame: Frame, split: str) -> Frame:
+    """dataclasses.replace would take a fifth of the time to index."""
+    values = list(VALUES(frame))
+    values[SPLIT] = split
+    return type(frame)(*values)
 
 
 def with_splits(frames: list[Frame]) -> list[Frame]:
@@ -22,4 +32,4 @@ def with_splits(frames: list[Frame]) -> list[Frame]:
         held_out = {frame.name for frame in loose if frame.scene in scenes}
     elif len(loose) > 1:
         held_out = {frame.name for frame in loose[-max(1, round(VAL_SHARE * len(loose))) :]}
-    return [f if f.split else replace(f, split="val" if f.name in held_out else "train") for f in frames]
+    return [f if f.split else _in_split(f, "val" if f.name in held_out else "train") for f in frames]

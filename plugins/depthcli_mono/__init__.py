@@ -9,14 +9,14 @@ from depthcli import ModelSpec, Option, Recipe, hookimpl
 DINO_QUICK = Recipe(
     epochs=28, steps=4000, batch_size=8, optimizer="muon", lr=3e-3, weight_decay=0.3, cooldown=0.8,
     normal_weight=1.0, size=(336, 252), target_size=(192, 144), zoom=2.2, zoom_share=0.5, rotation=10,
-    views=4, validate_every=14, anchor=0.15, options={"tune": False},
+    views=4, validate_every=14, anchor=0.25, options={"tune": False},
 )  # fmt: skip
 DINO_FULL = replace(
     DINO_QUICK, epochs=20, steps=0, views=0, validate_every=5, options={"tune": True, "adapted_layers": 8}
 )
 DINO = ModelSpec(
     "dino",
-    "DINOv2 under a light decoder: metric depth for rooms, following the focal length.",
+    "DINOv2 under a light decoder, for any photo: metres in rooms, true shape elsewhere, and the sky.",
     "depthcli_mono.dino.network:Dino",
     options=(
         Option("encoder", "facebook/dinov2-small", "A DINOv2 or ResNet on the hub, or its folder.", at_prediction=True),
@@ -35,8 +35,8 @@ DINO = ModelSpec(
     ),
     recipe=DINO_QUICK,
     other_recipes={"full": DINO_FULL},
-    weights=Path(__file__).parent / "dino" / "nyu.safetensors",
-    licence="Apache-2.0; trained on NYU Depth v2",
+    weights=Path(__file__).parent / "dino" / "general.safetensors",
+    licence="non-commercial use only: part of its data is CC BY-NC 4.0",
     default=True,
     writes=("sky",),
 )

@@ -12,6 +12,7 @@ from safetensors.torch import load_file
 
 import depthcli
 from depthcli import Output, Recipe, Truth, Views
+from depthcli.geometry.resize import resize_image
 from depthcli.plugin.models import build_network
 from depthcli.plugin.registry import registry
 from depthcli_mono.dino.vit import VisionTransformer
@@ -120,14 +121,34 @@ def test_with_no_network_and_no_cache_one_message_says_what_to_fetch(tmp_path):
     )
 
 
-def test_the_shipped_weights_measure_rooms_and_only_rooms(cli):
-    assert registry().models["dino"].weights.stat().st_size < 15e6
+def meadow():
+    """Green hills, between rows 210 and 270, under a blue sky with clouds."""
+    clouds = sum(resize_image(noise_image(4 * n, 8 * n, n), (640, 480))[..., :1] / n for n in (1, 2, 4, 8)) / 100 - 2.4
+    sky = np.linspace((70, 130, 230), (255, 255, 255), 480)[:, None]
+    grass = resize_image(noise_image(320, 240), (640, 480)) * (0.2, 0.3, 0.1) + (40, 80, 20)
+    is_sky = np.arange(480)[:, None] < 240 + 30 * np.sin(np.arange(640) / 90)
+    return np.where(is_sky[..., None], sky + clouds.clip(0, 1) * (255 - sky), grass).astype(np.uint8)
+
+
+def test_the_shipped_weights_are_small_and_state_their_terms(cli):
+    assert sum(registry().models[name].weights.stat().st_size for name in ("dino", "dino-indoor", "stereo")) < 30e6
+    assert "non-commercial" in cli("plugins", "list").stdout
+
+
+def test_dino_finds_the_sky_and_none_in_a_room():
+    model = depthcli.load("dino")
+    outside = model.predict(meadow())
+    assert np.isinf(outside.values[:200]).mean() > 0.9 and not outside.sky[280:].any()
+    assert not model.predict(room((640, 480)).read_image()).sky.any()
+
+
+@pytest.mark.parametrize("name", ["dino", "dino-indoor"])
+def test_the_shipped_weights_measure_rooms_and_only_rooms(cli, name):
     frames = [room((640, 480), index) for index in range(4)]
     for index, frame in enumerate(frames):
         save(f"in/{index}.png", frame.read_image())
-    sky = np.linspace((90, 150, 255), (220, 235, 255), 240)[:, None].repeat(640, axis=1)
-    save("in/meadow.png", np.vstack([sky, noise_image(640, 240) * (0.3, 0.6, 0.1) + (30, 70, 10)]).astype(np.uint8))
-    cli("predict", "in", "--out", "o", "--format", "npy")
+    save("in/meadow.png", meadow())
+    cli("predict", "in", "--model", name, "--out", "o", "--format", "npy")
     assert json.loads(Path("o/meadow.json").read_text())["kind"] == "relative"
     errors = [
         np.abs(np.load(f"o/{index}.depth.npy") / frame.read_target() - 1).mean() for index, frame in enumerate(frames)

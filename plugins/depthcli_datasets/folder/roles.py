@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 ROLE_WORDS = {
     "image": ("image", "images", "img", "imgs", "rgb", "color", "colour", "picture", "pictures", "photo", "photos"),
@@ -51,8 +51,7 @@ class Roles:
         return None if needed is None else cls(needed, tuple(role for role in masks if role not in needed))
 
 
-@dataclass(frozen=True, slots=True)
-class Entry:
+class Entry(NamedTuple):
     image: Path
     files: Mapping[str, Path]
     """The others, by role."""
@@ -65,4 +64,4 @@ class Entry:
 
     @property
     def map_role(self) -> str | None:
-        return next((role for role in MAPS if role in self.files), None)
+        return next(filter(self.files.__contains__, MAPS), None)

@@ -51,7 +51,8 @@ def _paired(root: Path, home: Path, roles: Roles, files: dict[str, Files], probl
     above = home.relative_to(root).parts
     for key, (image, *paths) in paired_by_key(problems, {role: files[role] for role in roles.needed}):
         found = dict(zip(roles.needed[1:], paths, strict=True))
-        found.update((role, files[role][key]) for role in roles.optional if key in files[role])
+        if roles.optional:
+            found.update((role, files[role][key]) for role in roles.optional if key in files[role])
         yield Entry(image, found, *_place(above, key.rpartition("/")[0]), home)
 
 

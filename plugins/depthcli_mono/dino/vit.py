@@ -4,6 +4,7 @@ Importing transformers takes longer than a whole cold prediction, and its layers
 or stopped halfway. A test holds this to transformers' own result.
 """
 
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -21,6 +22,13 @@ def _linear(tokens: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         return linear(tokens, weight, bias)
     # As a convolution this goes to oneDNN rather than MKL, which runs at half speed on AMD processors.
     return conv2d(tokens[:, :, None].permute(0, 3, 1, 2), weight[..., None, None], bias).flatten(2).mT
+
+
+def _resized_positions(positions: Tensor, rows: int, columns: int) -> Tensor:
+    return interpolate(positions, (rows, columns), mode="bicubic").flatten(2).mT
+
+
+_kept_positions = lru_cache(maxsize=8)(_resized_positions)
 
 
 class Frozen(nn.Module):
@@ -160,7 +168,8 @@ class VisionTransformer(Frozen):
     def _embed(self, image: Tensor) -> Tensor:
         rows, columns = image.shape[2] // PATCH, image.shape[3] // PATCH
         patches = image.unflatten(3, (columns, PATCH)).unflatten(2, (rows, PATCH)).permute(0, 2, 4, 1, 3, 5)
-        positions = interpolate(self.positions, (rows, columns), mode="bicubic").flatten(2).mT
+        resize = _resized_positions if torch.compiler.is_compiling() else _kept_positions
+        positions = resize(self.positions, rows, columns)
         x = linear(patches.flatten(3).flatten(1, 2), self.patch_weight, self.patch_bias) + positions
         return torch.cat([self.class_token.expand(x.shape[0], -1, -1), x], dim=1)
 
