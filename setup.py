@@ -26,6 +26,7 @@ REPORT = "build.json"
 HOST_FLAGS = "-std=c++17 -O3 -fPIC -fvisibility=hidden -fno-math-errno -fno-trapping-math -Wall"
 OLDEST_TORCH = "-DTORCH_TARGET_VERSION=0x020b000000000000"  # 2.11
 X86_KERNELS = {"avx512": "-mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma", "avx2": "-mavx2 -mfma"}
+INT8_KERNELS = {"vnni": X86_KERNELS["avx512"] + " -mavx512vnni", "avx2": X86_KERNELS["avx2"]}
 # Machine code for Turing to Hopper, and PTX that the driver compiles for anything newer.
 CUDA_TARGETS = (
     "-gencode=arch=compute_75,code=sm_75 -gencode=arch=compute_80,code=sm_80 "
@@ -64,14 +65,19 @@ def ninja_file(compiler: str, nvcc: str | None, torch: Path) -> str:
         lines.append(f"build {output}: {rule} {paths}\n  flags = {flags}")
         return output
 
-    kernels = {"portable": "", **(X86_KERNELS if platform.machine() == "x86_64" else {})}
+    is_x86 = platform.machine() == "x86_64"
     objects = [
         build("cpu.o", "compile", [SOURCE / "cpu/library.cpp"], bindings),
+        build("int8_ops.o", "compile", [SOURCE / "cpu/int8_ops.cpp"], bindings),
         build("emulator.o", "compile", [SOURCE / "cpu/emulated_cuda.cpp"], "-O2 -DDEPTHCLI_TARGET=emulator"),
     ]
-    for name, flags in kernels.items():
-        names = f"-DDEPTHCLI_TARGET={name} -DDEPTHCLI_KERNEL=kernel_{name}"
-        objects.append(build(f"{name}.o", "compile", [SOURCE / "cpu/rows.cpp"], f"{flags} {names}"))
+    for source, kernels in (
+        ("rows", {"portable": "", **(X86_KERNELS if is_x86 else {})}),
+        ("int8", INT8_KERNELS if is_x86 else {}),
+    ):
+        for name, flags in kernels.items():
+            names = f"-DDEPTHCLI_TARGET={name} -DDEPTHCLI_KERNEL=kernel_{name}"
+            objects.append(build(f"{source}_{name}.o", "compile", [SOURCE / f"cpu/{source}.cpp"], f"{flags} {names}"))
     build("libdepthcli_cpu.so", "link", objects, link)
 
     if nvcc:

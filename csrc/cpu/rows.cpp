@@ -16,14 +16,6 @@ constexpr int64_t kPixelsPerThread = 16384;
 // With six streams at once, the hardware's own prefetcher falls behind.
 constexpr int64_t kPrefetchBytes = 1536;
 
-template <class Work>
-void parallel(int64_t count, int64_t grain, const Work& work) {
-  auto call = [](const void* context, int64_t begin, int64_t end) {
-    (*static_cast<const Work*>(context))(begin, end);
-  };
-  in_parallel(count, grain, call, &work);
-}
-
 // A row's last vector runs on into the next row, whose own turn overwrites it. Only where that
 // would leave the image or the thread's band is a run `kClipped` to the pixels that remain.
 template <class Real, bool kClipped>

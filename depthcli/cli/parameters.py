@@ -21,7 +21,7 @@ METAVARS = {int: "N", float: "X", str: "TEXT", tuple: "WxH"}
 ANY_PATH = click.Path(path_type=Path, readable=False)
 device = click.option("--device", help="cpu, cuda, cuda:N or mps. [default: the best one present]")
 precision = click.option(
-    "--precision", type=click.Choice(["auto", "float32", "bfloat16"]), help="[default: bfloat16 where it is faster]"
+    "--precision", type=click.Choice(["auto", "float32", "bfloat16", "int8"]), help="[default: the fastest safe one]"
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 ROOT_HELP = "The dataset's folder. [default: $DEPTHCLI_DATA/NAME, then ./data/NAME]"

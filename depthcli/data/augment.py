@@ -17,11 +17,23 @@ from depthcli.plugin.recipe import Recipe
 
 Augmented = tuple[dict[str, Tensor], dict[str, Tensor]]
 """The inputs and the labels, each with its "intrinsics"."""
+LONGEST_BLUR, BLUR_REACH = 2.6, 5
+"""In pixels of the input: a standard deviation, and the kernel's radius."""
 
 
 def _tone(strength: float, random: Random) -> Array:
     gains = (1 + strength * random.uniform(-1, 1)) * (1 + strength / 2 * random.uniform(-1, 1, 3))
     return np.append(gains, strength / 4 * random.uniform(-1, 1))
+
+
+def _blur(random: Random) -> Array:
+    """A Gaussian kernel, from round to streaked. Without blur, a network takes soft images for enlarged crops."""
+    length, angle = random.uniform(0.5, LONGEST_BLUR), random.uniform(0, np.pi)
+    width = min(length, random.uniform(0.3, LONGEST_BLUR / 2))
+    y, x = np.mgrid[-BLUR_REACH : BLUR_REACH + 1, -BLUR_REACH : BLUR_REACH + 1]
+    along, across = x * np.cos(angle) + y * np.sin(angle), y * np.cos(angle) - x * np.sin(angle)
+    kernel: Array = np.exp(-((along / length) ** 2 + (across / width) ** 2) / 2)
+    return kernel / kernel.sum()
 
 
 def _mirror_partners(layout: RecordLayout) -> dict[str, str] | None:
@@ -45,7 +57,8 @@ def augment(
     homographies, rotations = np.array([d.homography for d in drawn]), np.array([d.rotation for d in drawn])
     tones = np.array([_tone(recipe.colour, random) for random in randoms])
     greys = np.array([random.random() < recipe.grey for random in randoms])
-    to_input = Warp(homographies, rotations, tones, greys, recipe.size, recipe.size[0], device)
+    blurs = [_blur(random) if random.random() < recipe.blur else None for random in randoms]
+    to_input = Warp(homographies, rotations, tones, greys, recipe.size, recipe.size[0], device, blurs)
 
     def cached(key: str) -> Tensor:
         values = records[key]

@@ -1,5 +1,6 @@
 """A batch's augmentation, as the means by which each field follows it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, grid_sample
+from torch.nn.functional import avg_pool2d, conv2d, grid_sample, pad
 
 from depthcli.geometry.arrays import Array, Size
 from depthcli.ops.devices import to_device
@@ -28,6 +29,8 @@ class Warp:
     input_width: int
     """Of the network's input, in whose pixels disparity is given."""
     device: torch.device
+    blurs: Sequence[Array | None] = ()
+    """A square kernel for each image that is blurred."""
 
     def tensor(self, values: ArrayLike) -> Tensor:
         return to_device(torch.from_numpy(np.asarray(values, np.float32)), self.device)
@@ -72,6 +75,10 @@ class Warp:
         images = torch.addcmul(tones[:, 3:], pixels, tones[:, :3] / 255).clamp_(0, 1)
         for index in np.flatnonzero(self.greys):
             images[index] = images[index].mean(0)
+        for index, kernel in enumerate(self.blurs):
+            if kernel is not None:
+                padded = pad(images[index], [len(kernel) // 2] * 4, "replicate")
+                images[index] = conv2d(padded, self.tensor(kernel).expand(3, 1, -1, -1), groups=3)
         return images.contiguous(memory_format=torch.channels_last)
 
     @cached_property

@@ -6,9 +6,16 @@ from typing import Any
 from depthcli.inference.onnx_runtime import load_onnx
 from depthcli.inference.predictor import Predictor
 from depthcli.inference.runtime import TorchRuntime, survive_forks
-from depthcli.ops.devices import pick_compute
+from depthcli.ops.devices import pick_compute, pick_device
+from depthcli.ops.int8 import int8_kernel
+from depthcli.plugin.network import Network
+from depthcli.errors import UsageError
 from depthcli.plugin.models import load_model
 from depthcli.plugin.registry import registry
+
+
+def _quantise(network: Network, device: str | None) -> bool:
+    return pick_device(device).type == "cpu" and int8_kernel() is not None and network.quantise()
 
 
 def load(
@@ -18,7 +25,7 @@ def load(
 
     Args:
         device: cpu, cuda, cuda:N or mps; by default the best one present.
-        precision: float32 or bfloat16; by default bfloat16 where it is both faster and safe.
+        precision: float32, bfloat16 or int8; by default the fastest that is safe for the model.
         options: Override the model's own, such as `encoder` for the folder that holds it.
     """
     survive_forks()
@@ -26,6 +33,9 @@ def load(
     if str(name).lower().endswith(".onnx"):
         return Predictor(str(name), *load_onnx(Path(name), device, precision, options))
     loaded = load_model(name, options)
-    compute = pick_compute(device, precision, loaded.network.bfloat16_safe)
+    int8 = precision in (None, "auto", "int8") and _quantise(loaded.network, device)
+    if precision == "int8" and not int8:
+        raise UsageError("int8 is for dino and depth-anything, on an x86 CPU with AVX2 and the native kernels.")
+    compute = pick_compute(device, None if int8 else precision, loaded.network.bfloat16_safe)
     network = loaded.network.place(compute.device, compute.dtype).eval()
     return Predictor(str(name), loaded.stored, TorchRuntime(network, loaded.stored.card.size, compute))

@@ -23,7 +23,7 @@ def _state_from_1(header: Header) -> Header:
 
 def _config_from_1(settings: Header) -> Header:
     """Runs of format 1 had none of these steps."""
-    return {"check_pairs": False, "anchor": 0, "aspect": 1, "grey": 0} | settings
+    return {"check_pairs": False, "anchor": 0, "aspect": 1, "grey": 0, "blur": 0} | settings
 
 
 def _onnx_from_1(own: Header) -> Header:

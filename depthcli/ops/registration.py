@@ -23,6 +23,9 @@ _library.define(
 )
 _library.define("normals(Tensor depth, Tensor intrinsics) -> Tensor")
 _library.define("normals_backward(Tensor upstream, Tensor depth, Tensor intrinsics) -> Tensor")
+_library.define("int8_pack(Tensor weight, Tensor gains) -> (Tensor quads, Tensor numbers)")
+_library.define("int8_linear(Tensor x, Tensor gains, Tensor quads, Tensor numbers, Tensor bias, bool gelu) -> Tensor")
+_library.define("int8_attention(Tensor qkv, int heads) -> Tensor")
 
 loss = torch.ops.depthcli.loss.default
 loss_backward = torch.ops.depthcli.loss_backward.default

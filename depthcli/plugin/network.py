@@ -65,6 +65,10 @@ class Network(nn.Module):
                 module.weight.data = module.weight.data.contiguous(memory_format=layout)
         return self
 
+    def quantise(self) -> bool:
+        """Switches to `Int8Linear` for good, where it can, and says whether it did. It is called before `place`."""
+        return False
+
     def run(self, views: Views) -> Output:
         """`encode` unless the features are there, then `forward`, with float32 maps and no single channel."""
         if views.features is None:

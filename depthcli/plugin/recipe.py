@@ -42,6 +42,7 @@ class Recipe:
     aspect: float = _setting(1.0, "The largest random change of the input's shape.", minimum=1, maximum=4)
     colour: float = _setting(0.2, "The strength of random colour changes.", minimum=0, maximum=0.9)
     grey: float = _share(0.0, "The share of images that lose their colour.")
+    blur: float = _share(0.0, "The share of images that are blurred, as by shake or poor focus.")
     flip: bool = _setting(True, "Mirror half of the images.")
     views: int = _setting(0, "Reuse this many augmented views of a frame, with their encoded features.", minimum=0)
 
@@ -53,7 +54,7 @@ class Recipe:
     """Values for the model's own options that go with this recipe."""
 
     def unaugmented(self) -> Self:
-        return replace(self, zoom=1, rotation=0, aspect=1, colour=0, grey=0, flip=False)
+        return replace(self, zoom=1, rotation=0, aspect=1, colour=0, grey=0, blur=0, flip=False)
 
 
 RECIPE_OPTIONS = tuple(Option(f.name, f.default, **f.metadata) for f in fields(Recipe) if f.metadata)

@@ -34,6 +34,8 @@ DATASETS = (
         Option("room_seed", 0, "Chooses the rooms.", minimum=0),
         Option("clutter", 0.875, "The share of stereo pairs that show clutter, not a room.", minimum=0, maximum=1),
         Option("textures", None, "A folder of photos to cover the clutter with.", str),
+        Option("backdrops", None, "Photos with depth, as `folder` reads them, to stand behind the clutter.", str),
+        Option("gloss", 0.0, "The share of the clutter's surfaces that mirror something.", minimum=0, maximum=1),
         TASK,
     ),
     _spec(

@@ -14,6 +14,7 @@ from scipy.ndimage import gaussian_filter
 from torch.nn.functional import grid_sample
 
 from depthcli import Array, Size
+from depthcli_datasets.synthetic.backdrops import Backdrop, crop_backdrop
 from depthcli_datasets.synthetic.outlines import outline
 from depthcli_datasets.synthetic.rooms import Random
 from depthcli_datasets.synthetic.textures import log_uniform, texture, waves
@@ -29,11 +30,28 @@ class Sheet(NamedTuple):
     colours: Array
     opacity: Array
     disparity: Array
+    unlabelled: Array | None = None
+    reflection: "Reflection | None" = None
+
+
+class Reflection(NamedTuple):
+    """What a glossy surface mirrors, which lies farther off than the surface does."""
+
+    colours: Array
+    strength: Array
+    lag: float
+    """The disparity that it lacks."""
 
 
 class View(NamedTuple):
     image: Array
     disparity: Array
+
+
+class Canvas(NamedTuple):
+    image: Array
+    disparity: Array
+    unlabelled: Array
 
 
 def _grid(size: Size) -> tuple[Array, Array]:
@@ -42,7 +60,7 @@ def _grid(size: Size) -> tuple[Array, Array]:
     return x[None], y[:, None]
 
 
-def _backdrop(random: Random, size: Size, far: float, span: float) -> Iterator[Array]:
+def _walls(random: Random, size: Size, far: float, span: float) -> Iterator[Array]:
     """The disparity of a back wall, and perhaps of a floor and a side wall that meet it."""
     (x, y), (width, height) = _grid(size), size
     yield far + span * (0.15 + random.normal(0, 0.2) * x / width + random.normal(0, 0.1) * y / height)
@@ -79,18 +97,30 @@ def _relief(random: Random, size: Size, steepness: float) -> tuple[Array, Array]
     return relief, shading[..., None]
 
 
-def _sheets(random: Random, size: Size, photos: Sequence[Image.Image]) -> list[Sheet]:
+def _glossy(random: Random, sheet: Sheet, photos: Sequence[Image.Image]) -> Sheet:
+    size = sheet.disparity.shape[1], sheet.disparity.shape[0]
+    patches = (2 * waves(random, size, log_uniform(random, 10, 60)) - random.uniform(-0.5, 2)).clip(0, 1)
+    lag = float(np.median(sheet.disparity)) * random.uniform(0.1, 0.7)
+    return sheet._replace(reflection=Reflection(texture(random, size, photos), random.uniform(0.15, 0.7) * patches, lag))
+
+
+def _sheets(random: Random, size: Size, photos: Sequence[Image.Image], backdrop: Backdrop | None) -> list[Sheet]:
     """From far to near."""
     nearest = max(NEAREST_SHARE * size[0], 2 * FARTHEST)
     span = nearest * random.uniform(0.1, 1)
     far, margin = FARTHEST + (nearest - span) * random.random() ** 2, int(nearest / 2) + 2
     whole = size[0] + 2 * margin, size[1]
-    walls = [wall.clip(FARTHEST, nearest) for wall in _backdrop(random, whole, far, span)]
-    behind = np.max(walls, axis=0)
-    sheets = [Sheet(-margin, 0, texture(random, whole, photos), np.ones_like(wall), wall) for wall in walls]
+    if backdrop:
+        far, span = FARTHEST + (far - FARTHEST) * random.random() ** 3, (span + nearest) / 2
+        colours, behind, near_edge = crop_backdrop(random, backdrop, whole, far, span)
+        sheets = [Sheet(-margin, 0, colours, np.ones_like(behind), behind, near_edge)]
+    else:
+        walls = [wall.clip(FARTHEST, nearest) for wall in _walls(random, whole, far, span)]
+        behind = np.max(walls, axis=0)
+        sheets = [Sheet(-margin, 0, texture(random, whole, photos), np.ones_like(wall), wall) for wall in walls]
 
     things: list[Sheet] = []
-    for _ in range(random.integers(4, 32)):
+    for _ in range(random.integers(0, 7) if backdrop else random.integers(4, 32)):
         side, shape = log_uniform(random, 0.06, 0.55) * size[0], log_uniform(random, 0.55, 1.8)
         extent = max(4, round(side * shape)), max(4, round(side / shape))
         x, y = int(random.integers(whole[0])), int(random.integers(whole[1]))
@@ -105,12 +135,14 @@ def _sheets(random: Random, size: Size, photos: Sequence[Image.Image]) -> list[S
     return sheets + sorted(things, key=lambda thing: float(thing.disparity.mean()))
 
 
-def _draw(sheet: Sheet, view: View, side: int, sag: Array, random: Random) -> None:
+def _draw(sheet: Sheet, view: Canvas, side: int, sag: Array, random: Random) -> None:
     """`side` is +1 for the left camera and -1 for the right. `sag` is how far each pixel looks below its row."""
     (height, width), (tall, wide) = view.disparity.shape, sheet.disparity.shape
     top, bottom = max(0, sheet.top), min(height, sheet.top + tall)
     rows = np.arange(top, bottom)[:, None] - sheet.top
-    lands = np.maximum.accumulate(sheet.left + np.arange(wide) + side / 2 * sheet.disparity[rows[:, 0]], axis=1)
+    lands = sheet.left + np.arange(wide) + side / 2 * sheet.disparity[rows[:, 0]]
+    # Where the sheet folds over, the nearer part hides the farther.
+    lands = side * np.maximum.accumulate(side * lands[:, ::side], axis=1)[:, ::side]
     first, last = max(0, int(lands.min())), min(width, int(lands.max()) + 1)
     if first >= last:
         return
@@ -119,9 +151,17 @@ def _draw(sheet: Sheet, view: View, side: int, sag: Array, random: Random) -> No
     wanted = columns.clip(lands[:, :1], lands[:, -1:]) + apart
     source = np.interp(wanted, (lands + apart).ravel(), np.tile(np.arange(wide), len(rows))).astype(np.float32)
     window = slice(top, bottom), slice(first, last)
-    grid = np.stack([(2 * source + 1) / wide, (2 * (rows + sag[window]) + 1) / tall], axis=-1, dtype=np.float32) - 1
-    planes = torch.from_numpy(np.dstack([sheet.colours, sheet.opacity])).permute(2, 0, 1)[None].float()
-    seen = grid_sample(planes, torch.from_numpy(grid)[None], "bicubic", "border", False)[0].numpy()
+
+    def sampled(planes: Array, columns: Array) -> Array:
+        grid = np.stack([(2 * columns + 1) / wide, (2 * (rows + sag[window]) + 1) / tall], -1, dtype=np.float32) - 1
+        batch = torch.from_numpy(planes).permute(2, 0, 1)[None].float()
+        return grid_sample(batch, torch.from_numpy(grid)[None], "bicubic", "border", False)[0].numpy()
+
+    seen = sampled(np.dstack([sheet.colours, sheet.opacity]), source)
+    nearest = rows, np.rint(source).astype(np.intp)
+    if reflection := sheet.reflection:
+        mirrored = sampled(reflection.colours, source + side * reflection.lag / 2)
+        seen[:3] += reflection.strength[nearest] * (mirrored - seen[:3])
     if random.random() < 0.15:  # a sheen, which each camera sees in another place
         sheen = waves(random, (last - first, bottom - top), log_uniform(random, 8, 80)) - random.uniform(0, 1.2)
         seen[:3] += log_uniform(random, 0.02, 0.3) * sheen.clip(min=0)
@@ -132,6 +172,7 @@ def _draw(sheet: Sheet, view: View, side: int, sag: Array, random: Random) -> No
     image = view.image[:, window[0], window[1]]
     image += cover * (seen[:3] - image)
     np.copyto(view.disparity[window], disparity, where=cover > 0.5)
+    np.copyto(view.unlabelled[window], sheet.unlabelled is not None and sheet.unlabelled[nearest], where=cover > 0.5)
 
 
 def _develop(image: Array, random: Random, blur: float, noise: float, mismatch: float, grey: bool) -> Array:
@@ -148,16 +189,21 @@ def _develop(image: Array, random: Random, blur: float, noise: float, mismatch: 
     return np.ascontiguousarray(np.moveaxis(pixels, 0, -1))
 
 
-def render_clutter(random: Random, size: Size, photos: Sequence[Image.Image]) -> tuple[View, View]:
-    sheets, (x, y) = _sheets(random, size, photos), _grid(size)
+def render_clutter(
+    random: Random, size: Size, photos: Sequence[Image.Image], backdrop: Backdrop | None = None, gloss: float = 0
+) -> tuple[View, View]:
+    """`gloss` is the share of the surfaces that mirror something."""
+    sheets, (x, y) = _sheets(random, size, photos, backdrop), _grid(size)
+    if gloss:
+        sheets = [_glossy(random, sheet, photos) if random.random() < gloss else sheet for sheet in sheets]
     offset, roll, zoom = (random.normal(0, log_uniform(random, 0.03, 0.8), 3)).tolist()
     sag = (offset + roll * x / size[0] + zoom * y / size[1]) / 2
     exposure = log_uniform(random, 0.35, 2) if random.random() < 0.3 else 1
     camera = random.uniform(0.1, 0.75), log_uniform(random, 0.001, 0.015), log_uniform(random, 0.005, 0.35)
     grey, views = random.random() < 0.25, []
     for side in (1, -1):
-        view = View(np.zeros((3, *size[::-1]), np.float32), np.zeros(size[::-1], np.float32))
+        view = Canvas(np.zeros((3, *size[::-1]), np.float32), np.zeros(size[::-1], np.float32), np.zeros(size[::-1], bool))
         for sheet in sheets:
             _draw(sheet, view, side, side * sag, random)
-        views.append(View(_develop(view.image * exposure, random, *camera, grey), view.disparity))
+        views.append(View(_develop(view.image * exposure, random, *camera, grey), view.disparity * ~view.unlabelled))
     return views[0], views[1]

@@ -1,20 +1,22 @@
 """One image or pair of each rendered scene."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from depthcli import IMAGE_SUFFIXES, Array, Camera, Dataset, DepthcliError, Frame, Protocol, read_image, walk
+from depthcli import IMAGE_SUFFIXES, Array, Camera, Dataset, DepthcliError, Frame, Protocol, open_dataset, read_image, walk
 from depthcli_datasets.synthetic.render import Pose, Rendering, render
 from depthcli_datasets.synthetic.rooms import furnish, turn
 
 FOV = 63.3
 BASELINES = (0.06, 0.25)
 PHOTOS_TO_A_SCENE, PHOTO_SIDE = 3, 1024
+BACKDROP_SHARE = 0.45
 Seed = tuple[int, int, int]
 Sight = Callable[[bool], tuple[Array, Array]]
 """An image and its disparity: the right camera's if given True."""
@@ -50,14 +52,26 @@ def _room_sight(seed: Seed, camera: Camera, right: bool) -> tuple[Array, Array]:
     return rendering.image, camera.fx * _baseline(seed) / rendering.depth
 
 
+@dataclass(frozen=True, eq=False)
+class Clutter:
+    share: float
+    textures: Sequence[Path]
+    backdrops: Sequence[Frame]
+    gloss: float
+
+
 @lru_cache(maxsize=16)
-def _clutter(seed: Seed, size: tuple[int, int], paths: tuple[Path, ...]) -> tuple[tuple[Array, Array], ...]:
+def _clutter(
+    seed: Seed, size: tuple[int, int], paths: tuple[Path, ...], clutter: Clutter, backdrop: int | None
+) -> tuple[tuple[Array, Array], ...]:
+    from depthcli_datasets.synthetic.backdrops import read_backdrop
     from depthcli_datasets.synthetic.clutter import render_clutter  # only this needs torch
 
     photos = [Image.fromarray(read_image(path)) for path in paths]
     for photo in photos:
         photo.thumbnail((PHOTO_SIDE, PHOTO_SIDE))
-    return render_clutter(np.random.default_rng(seed), size, photos)
+    scenery = None if backdrop is None else read_backdrop(clutter.backdrops[backdrop])
+    return render_clutter(np.random.default_rng(seed), size, photos, scenery, clutter.gloss)
 
 
 def _visible(sight: Sight) -> Array:
@@ -74,17 +88,21 @@ def _pair(name: str, split: str, camera: Camera, sight: Sight, files: tuple[Path
     )  # fmt: skip
 
 
-def _frame(split: str, seed: Seed, camera: Camera, clutter: float | None, photos: list[Path]) -> Frame:
+def _frame(split: str, seed: Seed, camera: Camera, clutter: Clutter | None) -> Frame:
     """`clutter` is None for single images."""
     name = f"{split}/room_{seed[2]:05d}"
     if clutter is None:
         image, depth, normals = (partial(_room_part, part, seed, camera) for part in ("image", "depth", "normals"))
         return Frame(name, name, image, depth, camera=camera, split=split, normals=normals)
     random = np.random.default_rng([*seed, 3])
-    if random.random() >= clutter:
+    if random.random() >= clutter.share:
         return _pair(name, split, camera, partial(_room_sight, seed, camera))
+    photos, backdrops = clutter.textures, clutter.backdrops
     paths = tuple(photos[at] for at in random.integers(len(photos), size=PHOTOS_TO_A_SCENE)) if photos else ()
-    return _pair(name, split, camera, lambda right: _clutter(seed, camera.size, paths)[1 if right else 0], paths)
+    backdrop = int(random.integers(len(backdrops))) if backdrops and random.random() < BACKDROP_SHARE else None
+    views = partial(_clutter, seed, camera.size, paths, clutter, backdrop)
+    files = paths if backdrop is None else (*paths, *backdrops[backdrop].paths())
+    return _pair(name, split, camera, lambda right: views()[1 if right else 0], files)
 
 
 def _find_photos(folder: Path) -> list[Path]:
@@ -102,12 +120,16 @@ def open_synthetic(
     clutter: float,
     textures: str | None,
     task: str | None,
+    backdrops: str | None,
+    gloss: float,
 ) -> Dataset:
     camera = Camera.from_long_fov(FOV, resolution)
     photos = _find_photos(Path(textures).expanduser()) if textures else []
+    scenery = open_dataset("folder", Path(backdrops).expanduser()).frames if backdrops else []
+    pairs = Clutter(clutter, photos, scenery, gloss) if task == "stereo" else None
     counts = {"train": rooms, "val": max(1, rooms // 8), "test": max(1, rooms // 8)}
     frames = [
-        _frame(split, (room_seed, number, index), camera, clutter if task == "stereo" else None, photos)
+        _frame(split, (room_seed, number, index), camera, pairs)
         for number, (split, count) in enumerate(counts.items())
         for index in range(count)
     ]

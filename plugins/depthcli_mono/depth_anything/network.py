@@ -49,6 +49,9 @@ class DepthAnything(Network):
         self.encoder.cast(dtype)
         return super().place(device, dtype)
 
+    def quantise(self) -> bool:
+        return self.encoder.quantise()
+
     def forward(self, views: Views) -> Tensor:
         shape, (gain, bias) = views.image.shape[2:], self.encoder.last_norm
         tokens = self.encoder.finish(self.encoder.begin(imagenet_scaled(views.image)))

@@ -76,6 +76,9 @@ class Dino(Network):
         self.encoder.cast(dtype)
         return super().place(device, dtype)
 
+    def quantise(self) -> bool:
+        return isinstance(self.encoder, VisionTransformer) and self.encoder.quantise()
+
     def encode(self, views: Views) -> Tensor:
         if views.image.shape[2] % PATCH or views.image.shape[3] % PATCH:
             raise UsageError(f"Both sides of dino's size must be multiples of {PATCH}.")

@@ -11,6 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import conv2d, gelu, interpolate, layer_norm, linear, scaled_dot_product_attention, silu
 
+from depthcli import INT8_GROUP, Int8Linear, int8_attention
+
 PATCH = 14
 LORA_RANK, LORA_GAIN = 16, 0.25
 MOST_TOKENS_FOR_PLAIN_ATTENTION = 1200
@@ -50,8 +52,26 @@ class LoraLinear(Frozen):
         self.down = nn.Parameter(torch.randn(LORA_RANK, inputs) / inputs**0.5) if adapted else None
         self.up = nn.Parameter(torch.zeros(outputs, LORA_RANK)) if adapted else None
         self.merged: Tensor | None = None
+        self.quantised: dict[bool, Int8Linear] = {}
+        """With LoRA and without."""
 
-    def forward(self, x: Tensor, adapt: bool) -> Tensor:
+    def quantise(self) -> None:
+        plain = Int8Linear(self.weight, self.bias)
+        self.quantised = {False: plain, True: plain if self.up is None else Int8Linear(self._merge(), self.bias)}
+        self.hold(weight=torch.empty(0))
+
+    def _merge(self) -> Tensor:
+        assert self.up is not None and self.down is not None
+        with torch.autocast(self.weight.device.type, enabled=False):
+            return (self.weight + LORA_GAIN * self.up @ self.down).to(self.weight.dtype)
+
+    def forward(self, x: Tensor, adapt: bool, activate: bool = False) -> Tensor:
+        if self.quantised:
+            return self.quantised[adapt](x, gelu=activate)
+        y = self._in_floats(x, adapt)
+        return gelu(y) if activate else y
+
+    def _in_floats(self, x: Tensor, adapt: bool) -> Tensor:
         if not adapt or self.down is None or self.up is None:
             return _linear(x, self.weight, self.bias)
         if self.up.requires_grad and torch.is_grad_enabled():
@@ -60,8 +80,7 @@ class LoraLinear(Frozen):
             base = linear(flat, self.weight, self.bias)
             return torch.addmm(base, linear(flat, self.down), self.up.T * LORA_GAIN).unflatten(0, x.shape[:2])
         if self.merged is None:
-            with torch.autocast(x.device.type, enabled=False):
-                self.merged = (self.weight + LORA_GAIN * self.up @ self.down).to(self.weight.dtype)
+            self.merged = self._merge()
         return _linear(x, self.merged, self.bias)
 
 
@@ -98,10 +117,14 @@ class Layer(Frozen):
         """(B, tokens, width), in and out."""
         width = x.shape[-1:]
         qkv = self.qkv(layer_norm(x, width, self.norms[0], self.norms[1], self.epsilon), adapt)
-        attended = _attend(*qkv.unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4))
-        x = torch.addcmul(x, self.gains[0], self.mix(attended.transpose(1, 2).flatten(2), adapt))
-        hidden = self.widen(layer_norm(x, width, self.norms[2], self.norms[3], self.epsilon), adapt)
-        hidden = silu(hidden.chunk(2, -1)[0]) * hidden.chunk(2, -1)[1] if self.gated else gelu(hidden)
+        if self.qkv.quantised:
+            attended = int8_attention(qkv, self.heads)
+        else:
+            attended = _attend(*qkv.unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)).transpose(1, 2).flatten(2)
+        x = torch.addcmul(x, self.gains[0], self.mix(attended, adapt))
+        hidden = self.widen(layer_norm(x, width, self.norms[2], self.norms[3], self.epsilon), adapt, not self.gated)
+        if self.gated:
+            hidden = silu(hidden.chunk(2, -1)[0]) * hidden.chunk(2, -1)[1]
         return torch.addcmul(x, self.gains[1], self.narrow(hidden, adapt))
 
 
@@ -145,6 +168,15 @@ class VisionTransformer(Frozen):
         for module in self.modules():
             if isinstance(module, LoraLinear):
                 module.weight, module.bias, module.merged = (module.weight.to(dtype), module.bias.to(dtype), None)
+
+    def quantise(self) -> bool:
+        linears = [module for module in self.modules() if isinstance(module, LoraLinear)]
+        sides = (side for module in linears for side in module.weight.shape)
+        if self.width != INT8_GROUP * self.layers[0].heads or any(side % INT8_GROUP for side in sides):
+            return False
+        for module in linears:
+            module.quantise()
+        return True
 
     def begin(self, image: Tensor) -> Tensor:
         """The frozen layers: (B, 1 + patches, C) with the taps so far, and the stream if layers remain."""

@@ -1,0 +1,319 @@
+// Dynamic quantisation: each row of activations gets its own range, so nothing needs calibrating.
+// Attention is quantised as in SageAttention (Zhang et al., 2025), with keys and values centred first.
+//
+// Sums are exact integers and each row is handled alone, so the bits do not depend on the number of threads.
+#include "int8.h"
+
+#include <memory>
+
+#include "simd.h"
+#include "kernels.h"
+
+namespace depthcli::int8 {
+namespace {
+
+using V = Vector<float>;
+using I = Vector<int32_t>;
+constexpr int kLanes = Lanes<V>::kCount;
+constexpr int kPanel = 16;  // outputs that lie together in `Packed::quads`
+constexpr int64_t kBandRows = 48;
+
+#ifdef __AVX512VNNI__
+constexpr int kRows = 6, kVectors = 4;
+DEPTHCLI_INLINE I add_products(I sums, I bytes, I weights) {
+  sums = I(_mm512_dpbusd_epi32(__m512i(sums), __m512i(bytes), __m512i(weights)));
+  asm("" : "+v"(sums));  // or GCC keeps some sums on the stack
+  return sums;
+}
+#else
+constexpr int kRows = 4, kVectors = 2;
+DEPTHCLI_INLINE I add_products(I sums, I bytes, I weights) {
+  sums += I(_mm256_madd_epi16(_mm256_maddubs_epi16(__m256i(bytes), __m256i(weights)), _mm256_set1_epi16(1)));
+  asm("" : "+x"(sums));  // or GCC reorders the additions, and runs out of registers
+  return sums;
+}
+#endif
+static_assert(kBandRows % kRows == 0 && kGroup % (kVectors * kLanes) == 0);
+
+template <class T>
+DEPTHCLI_INLINE Vector<T> load(const T* from) {
+  Vector<T> values;
+  memcpy(&values, from, sizeof values);
+  return values;
+}
+
+template <class T>
+DEPTHCLI_INLINE void store(T* to, Vector<T> values) {
+  memcpy(to, &values, sizeof values);
+}
+
+template <class T>
+DEPTHCLI_INLINE T larger(T a, T b) {
+  return a > b ? a : b;
+}
+
+template <class T>
+DEPTHCLI_INLINE T smaller(T a, T b) {
+  return a < b ? a : b;
+}
+
+template <class W, class Combine>
+DEPTHCLI_INLINE float reduce(W values, Combine combine) {
+  if constexpr (sizeof(W) == 2 * sizeof(float)) {
+    return combine(values[0], values[1]);
+  } else {
+    typename VectorOf<float, Lanes<W>::kCount / 2>::Type halves[2];
+    memcpy(halves, &values, sizeof values);
+    return reduce(combine(halves[0], halves[1]), combine);
+  }
+}
+
+DEPTHCLI_INLINE float largest(V values) {
+  return reduce(values, [](auto a, auto b) { return larger(a, b); });
+}
+
+DEPTHCLI_INLINE float total(V values) {
+  return reduce(values, [](auto a, auto b) { return a + b; });
+}
+
+// Adding it leaves the nearest integer in a float's low bits.
+constexpr float kRounder = 3 << 22;
+
+// To about one part in ten thousand.
+DEPTHCLI_INLINE V exp2(V x) {
+  x = larger(smaller(x, V{} + 60), V{} - 60);
+  const V rounded = x + kRounder, rest = x - (rounded - kRounder);
+  const V power = 1.0f + rest * (0.69328293f + rest * (0.24221097f + rest * 0.05500893f));
+  return V(I(power) + (I(rounded) << 23));
+}
+
+DEPTHCLI_INLINE V gelu(V x) { return x / (1.0f + exp2(x * (-2.3022082f - 0.1029432f * x * x))); }
+
+// Rounds level(at) for each input. A quad holds inputs 16 apart, so that no byte changes lanes.
+template <class Level, class Keep>
+DEPTHCLI_INLINE void to_quads(int64_t inputs, Level level, Keep keep) {
+  for (int64_t group = 0; group < inputs; group += kGroup) {
+    for (int lane = 0; lane < 16; lane += kLanes) {
+      I quads{};
+      for (int byte = 0; byte < 4; ++byte) quads |= (I(level(group + 16 * byte + lane) + kRounder) & 255) << 8 * byte;
+      keep(group / 4 + lane, quads);
+    }
+  }
+}
+
+// AVX2 adds two products in 16 bits, so the scale keeps each pair of weights within 127.
+template <class Weight>
+DEPTHCLI_INLINE void pack_output(const Packed& packed, int64_t output, Weight weight) {
+  V reach = V{} + 1e-30f, sum{};
+  for (int64_t pair = 0; pair < packed.inputs; pair += 32) {
+    for (int lane = 0; lane < 16; lane += kLanes) {
+      const V a = weight(pair + lane), b = weight(pair + 16 + lane);
+      reach = larger(larger(reach, magnitude(a + b)), larger(magnitude(a), magnitude(b)));
+    }
+  }
+  const float scale = largest(reach) / 127, inverse = 1 / scale;
+  int32_t* column = packed.quads + output / kPanel * (packed.inputs / 4 * kPanel) + output % kPanel;
+  auto level = [&](int64_t at) {
+    const V rounded = (weight(at) * inverse + kRounder) - kRounder;
+    sum += rounded;
+    return rounded;
+  };
+  to_quads(packed.inputs, level, [&](int64_t at, I quads) {
+    for (int lane = 0; lane < kLanes; ++lane) column[(at + lane) * kPanel] = quads[lane];
+  });
+  packed.scales[output] = scale;
+  packed.sums[output] = total(sum) * scale;
+}
+
+// A row's values are about low + step · byte.
+struct Range {
+  float low, step;
+};
+
+template <class Value>
+DEPTHCLI_INLINE Range quantise(int64_t inputs, int32_t* row, Value value) {
+  V low = value(0), high = low;
+  for (int64_t at = kLanes; at < inputs; at += kLanes) low = smaller(low, value(at)), high = larger(high, value(at));
+  const float least = -largest(-low), step = (largest(high) - least) / 255 + 1e-30f, inverse = 1 / step;
+  to_quads(
+      inputs, [&](int64_t at) { return (value(at) - least) * inverse; },
+      [&](int64_t at, I quads) { store(row + at, quads); });
+  return {least, step};
+}
+
+// Calls finish(row, output, products), with the weights' scale applied. `quads` has room for whole tiles.
+template <class Finish>
+DEPTHCLI_INLINE void multiply(const int32_t* quads, int64_t rows, const Packed weights, Finish finish) {
+  const int64_t depth = weights.inputs / 4;
+  for (int64_t output = 0; output < weights.outputs; output += kVectors * kLanes) {
+    const int32_t* panels = weights.quads + output * depth;
+    for (int64_t top = 0; top < rows; top += kRows) {
+      I sums[kRows][kVectors];
+      _Pragma("GCC unroll 8") for (auto& row : sums) _Pragma("GCC unroll 8") for (I& sum : row) sum = I{};
+      _Pragma("GCC unroll 2") for (int64_t at = 0; at < depth; ++at) {
+        I columns[kVectors];
+        _Pragma("GCC unroll 8") for (int v = 0; v < kVectors; ++v) {
+          columns[v] = load(panels + (v * kLanes / kPanel * depth + at) * kPanel + v * kLanes % kPanel);
+        }
+        _Pragma("GCC unroll 8") for (int row = 0; row < kRows; ++row) {
+          const I bytes = I{} + quads[(top + row) * depth + at];
+          _Pragma("GCC unroll 8") for (int v = 0; v < kVectors; ++v) {
+            sums[row][v] = add_products(sums[row][v], bytes, columns[v]);
+          }
+        }
+      }
+      _Pragma("GCC unroll 8") for (int row = 0; row < kRows; ++row) {
+        if (top + row >= rows) break;
+        _Pragma("GCC unroll 8") for (int v = 0; v < kVectors; ++v) {
+          const int64_t at = output + v * kLanes;
+          finish(top + row, at, convert<float>(sums[row][v]) * load(weights.scales + at));
+        }
+      }
+    }
+  }
+}
+
+template <class T>
+std::unique_ptr<T[]> zeros(int64_t count) {
+  return std::unique_ptr<T[]>(new T[count]());
+}
+
+void pack(const float* weights, const float* gains, const Packed& packed) {
+  parallel(packed.outputs, kPanel, [&](int64_t begin, int64_t end) {
+    for (int64_t output = begin; output < end; ++output) {
+      const float* row = weights + output * packed.inputs;
+      pack_output(packed, output, [&](int64_t at) { return load(row + at) / load(gains + at); });
+    }
+  });
+}
+
+template <bool kGelu>
+void linear_rows(const Linear job, int64_t begin, int64_t end) {
+  const int64_t inputs = job.weights.inputs, outputs = job.weights.outputs;
+  const auto quads = zeros<int32_t>(kBandRows * inputs / 4);
+  Range ranges[kBandRows];
+  for (int64_t top = begin; top < end; top += kBandRows) {
+    const int64_t rows = smaller(kBandRows, end - top);
+    for (int64_t row = 0; row < rows; ++row) {
+      const float* x = job.x + (top + row) * inputs;
+      ranges[row] =
+          quantise(inputs, &quads[row * inputs / 4], [&](int64_t at) { return load(x + at) * load(job.gains + at); });
+    }
+    multiply(quads.get(), rows, job.weights, [&](int64_t row, int64_t at, V products) {
+      const V y = ranges[row].step * products + (ranges[row].low * load(job.weights.sums + at) + load(job.bias + at));
+      store(job.y + (top + row) * outputs + at, kGelu ? gelu(y) : y);
+    });
+  }
+}
+
+void linear(const Linear& job) {
+  parallel(job.rows, kRows, [&](int64_t begin, int64_t end) {
+    (job.gelu ? linear_rows<true> : linear_rows<false>)(job, begin, end);
+  });
+}
+
+// One head's keys and values, packed as weights.
+class Head {
+ public:
+  Head(int64_t tokens, int64_t stride)
+      : tokens_(tokens), stride_(stride), padded_((tokens + kGroup - 1) / kGroup * kGroup) {}
+
+  void take(const float* keys, const float* values) {
+    float key_means[kGroup];
+    average(keys, key_means), average(values, value_means_);
+    for (int64_t token = 0; token < tokens_; ++token) {
+      pack_output(keys_, token, [&](int64_t at) { return load(keys + token * stride_ + at) - load(key_means + at); });
+    }
+    for (int64_t first = 0; first < kGroup; first += kPanel) {
+      for (int64_t token = 0; token < tokens_; ++token) {
+        for (int64_t at = 0; at < kPanel; ++at) {
+          transposed_[at * padded_ + token] = values[token * stride_ + first + at] - value_means_[first + at];
+        }
+      }
+      for (int64_t channel = 0; channel < kPanel; ++channel) {
+        pack_output(values_, first + channel, [&](int64_t at) { return load(&transposed_[channel * padded_ + at]); });
+      }
+    }
+  }
+
+  // For up to kQueries rows.
+  void attend(const float* queries, int64_t rows, float* y, int64_t y_stride) {
+    constexpr float kToBits = 1.44269504f / 8;  // log2(e) / sqrt(kGroup)
+    const int64_t padded = padded_;
+    float *const logits = logits_.get(), *const key_sums = keys_.sums, shares[kQueries];
+    Range ranges[kQueries];
+    for (int64_t row = 0; row < rows; ++row) {
+      const float* query = queries + row * stride_;
+      ranges[row] = quantise(kGroup, &quads_[row * kGroup / 4], [&](int64_t at) { return load(query + at) * kToBits; });
+    }
+    multiply(quads_.get(), rows, keys_, [&](int64_t row, int64_t at, V products) {
+      store(logits + row * padded + at, ranges[row].step * products + ranges[row].low * load(key_sums + at));
+    });
+    for (int64_t row = 0; row < rows; ++row) {
+      float* own = logits + row * padded;
+      int32_t* bytes = &quads_[row * padded / 4];
+      for (int64_t at = tokens_; at < padded; ++at) own[at] = -1e30f;
+      V peaks[4] = {load(own), load(own), load(own), load(own)}, sum{};
+      for (int64_t at = 0; at < padded; at += 4 * kLanes) {
+        for (int part = 0; part < 4; ++part) peaks[part] = larger(peaks[part], load(own + at + part * kLanes));
+      }
+      const float offset = largest(larger(larger(peaks[0], peaks[1]), larger(peaks[2], peaks[3]))) - 7.99f;
+      auto level = [&](int64_t at) {
+        const V weight = exp2(load(own + at) - offset);
+        sum += weight;
+        return weight;
+      };
+      to_quads(padded, level, [&](int64_t at, I quads) { store(bytes + at, quads); });
+      shares[row] = 1 / total(sum);
+    }
+    multiply(quads_.get(), rows, values_, [&](int64_t row, int64_t at, V products) {
+      store(y + row * y_stride + at, shares[row] * products + load(value_means_ + at));
+    });
+  }
+
+  static constexpr int64_t kQueries = 12;
+
+ private:
+  void average(const float* rows, float* means) const {
+    V sums[kGroup / kLanes]{};
+    for (int64_t token = 0; token < tokens_; ++token) {
+      for (int part = 0; part < kGroup / kLanes; ++part) sums[part] += load(rows + token * stride_ + part * kLanes);
+    }
+    for (int part = 0; part < kGroup / kLanes; ++part) store(means + part * kLanes, sums[part] / float(tokens_));
+  }
+
+  const int64_t tokens_, stride_, padded_;
+  const std::unique_ptr<int32_t[]> weights_ = zeros<int32_t>(padded_ * kGroup / 2),
+                                   quads_ = zeros<int32_t>(kQueries * padded_ / 4);
+  const std::unique_ptr<float[]> numbers_ = zeros<float>(2 * (padded_ + kGroup)),
+                                 logits_ = zeros<float>(kQueries * padded_),
+                                 transposed_ = zeros<float>(kPanel * padded_);
+  const Packed keys_{&weights_[0], &numbers_[0], &numbers_[padded_], kGroup, padded_};
+  const Packed values_{&weights_[padded_ * kGroup / 4], &numbers_[2 * padded_], &numbers_[2 * padded_ + kGroup],
+                       padded_, kGroup};
+  float value_means_[kGroup];
+};
+static_assert(Head::kQueries % kRows == 0);
+
+void attention(const Attention& job) {
+  const int64_t width = job.heads * kGroup, bands = (job.tokens + Head::kQueries - 1) / Head::kQueries;
+  parallel(job.batch * job.heads * bands, 4, [&](int64_t begin, int64_t end) {
+    Head head(job.tokens, 3 * width);
+    for (int64_t number = begin; number < end; ++number) {
+      const int64_t image = number / bands / job.heads, column = number / bands % job.heads * kGroup;
+      const int64_t top = number % bands * Head::kQueries;
+      const float* queries = job.qkv + image * job.tokens * 3 * width + column;
+      if (number == begin || top == 0) head.take(queries + width, queries + 2 * width);
+      head.attend(queries + top * 3 * width, smaller(Head::kQueries, job.tokens - top),
+                  job.y + (image * job.tokens + top) * width + column, width);
+    }
+  });
+}
+
+}  // namespace
+
+#define DEPTHCLI_TEXT(name) #name
+#define DEPTHCLI_NAME(name) DEPTHCLI_TEXT(name)
+const Kernel DEPTHCLI_KERNEL{DEPTHCLI_NAME(DEPTHCLI_TARGET), pack, linear, attention};
+
+}  // namespace depthcli::int8

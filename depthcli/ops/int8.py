@@ -1,0 +1,38 @@
+"""A transformer's layers in 8-bit integers, for predicting on x86 processors. They have no gradients."""
+
+import ctypes
+
+import torch
+from torch import Tensor
+
+from depthcli.ops.backend import backend
+
+INT8_GROUP = 64
+"""Widths must be multiples of this, and attention heads exactly this."""
+
+
+def int8_kernel() -> str | None:
+    if (library := backend("cpu").library) is None:
+        return None
+    library.depthcli_int8_kernel.restype = ctypes.c_char_p
+    name: bytes | None = library.depthcli_int8_kernel()
+    return name.decode() if name else None
+
+
+class Int8Linear:
+    """From float32 (…, inputs) to (…, outputs). Each output's weights, and each row of input, get their own scale."""
+
+    def __init__(self, weight: Tensor, bias: Tensor) -> None:
+        weight, self.bias = weight.detach().float().contiguous(), bias.detach().float().contiguous()
+        # Inputs with small weights tend to be large. Evening them out is SmoothQuant's idea (Xiao et al., 2023).
+        self.gains = (weight * weight).mean(0).add(1e-12) ** 0.25
+        self.packed = torch.ops.depthcli.int8_pack(weight, self.gains)
+
+    def __call__(self, x: Tensor, gelu: bool = False) -> Tensor:
+        rows = x.flatten(0, -2).float().contiguous()
+        return torch.ops.depthcli.int8_linear(rows, self.gains, *self.packed, self.bias, gelu).view(*x.shape[:-1], -1)
+
+
+def int8_attention(qkv: Tensor, heads: int) -> Tensor:
+    """Self-attention, from float32 (B, tokens, 3 · width) to (B, tokens, width)."""
+    return torch.ops.depthcli.int8_attention(qkv.contiguous(), heads)
