@@ -46,6 +46,8 @@ from .io.maps import MAP_SUFFIXES as MAP_SUFFIXES
 from .io.maps import read_map as read_map
 from .io.maps import read_stored as read_stored
 from .io.model_card import ModelCard as ModelCard
+from .io.poses import is_rigid as is_rigid
+from .io.poses import read_poses as read_poses
 from .io.sidecar import read_sidecar as read_sidecar
 from .kinds import Kind as Kind
 from .metrics.protocol import Protocol as Protocol
@@ -83,5 +85,7 @@ from .plugin.tensors import Truth as Truth
 from .plugin.tensors import Views as Views
 from .plugin.tensors import resize_maps as resize_maps
 from .plugin.tensors import to_pixels as to_pixels
+from .reconstruction.pipeline import reconstruct as reconstruct
+from .reconstruction.scene import Scene as Scene
 from .training.runs import Run as Run
 from .training.runs import train as train

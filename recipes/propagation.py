@@ -50,7 +50,11 @@ def made_up_guide(depth: Array) -> Array:
         return guide
     if kind < 0.87:
         size = (width // (step := int(random.integers(3, 11))), height // step)
-        return resize_nearest(depth, size) if random.random() < 0.6 else cv2.resize(depth, size, None, 0, 0, cv2.INTER_AREA)
+        return (
+            resize_nearest(depth, size)
+            if random.random() < 0.6
+            else cv2.resize(depth, size, None, 0, 0, cv2.INTER_AREA)
+        )
     blocks = int(random.integers(8, 40))
     return depth * resize_nearest(random.random((blocks * 3 // 4, blocks)) > 0.25, (width, height))
 

@@ -23,6 +23,7 @@ from depthcli.inference.view_geometry import ViewGeometry
 from depthcli.io.model_file import StoredModel, write_model
 from depthcli.kinds import Kind
 from depthcli.ops.devices import Compute
+from depthcli.ops.process_group import ProcessGroup
 from depthcli.plugin.fields import field_type
 from depthcli.plugin.models import build_network, new_card
 from depthcli.plugin.recipe import Recipe
@@ -30,7 +31,6 @@ from depthcli.plugin.registry import registry
 from depthcli.plugin.specs import ModelSpec
 from depthcli.plugin.tensors import Truth, Views
 from depthcli.training.learner import Learner
-from depthcli.training.process_group import ProcessGroup
 
 SIZES = ((333, 211), (61, 97))
 CPU = Compute(torch.device("cpu"), torch.float32)

@@ -10,7 +10,7 @@ from depthcli.errors import DepthcliError, UsageError
 from depthcli.plugin.registry import registry
 from depthcli.text import printable
 
-COMMANDS = ("predict", "train", "eval", "data", "report", "export", "plugins", "doctor", "bench-kernel")
+COMMANDS = ("predict", "reconstruct", "train", "eval", "data", "report", "export", "plugins", "doctor", "bench-kernel")
 
 
 def _plugin_command(name: str) -> click.Command:

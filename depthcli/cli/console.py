@@ -17,7 +17,12 @@ from depthcli.text import printable
 if TYPE_CHECKING:
     import rich.progress
 
-PLAIN_INTERVAL = 30
+PLAIN_INTERVAL, NAMED = 30, 5
+
+
+def listed(names: Sequence[object]) -> str:
+    shown = ", ".join(map(str, names[:NAMED]))
+    return f"{shown} and {len(names) - NAMED} more" if len(names) > NAMED else shown
 
 
 def say(text: object = "") -> None:
@@ -102,4 +107,6 @@ class Bars(Progress):
 
 
 def progress() -> Progress:
+    if os.environ.get("RANK", "0") != "0":
+        return Progress()
     return Bars() if sys.stderr.isatty() else PlainProgress()

@@ -7,14 +7,21 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from datetime import timedelta
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from depthcli.cli.console import notice
+from depthcli.cli.memory import keep_freed_memory
 from depthcli.errors import LOST_PEER
 from depthcli.threads import core_count
 
+if TYPE_CHECKING:
+    from depthcli.ops.process_group import ProcessGroup
+
 GRACE_SECONDS = 10
+LONGEST_SHARE = timedelta(days=7)
 
 
 def _watch(worker: subprocess.Popen[bytes], finished: threading.Event) -> None:
@@ -47,3 +54,14 @@ def as_rank_zero(devices: int) -> Iterator[None]:
             finished.set()
             for worker in workers:
                 worker.kill()
+
+
+@contextmanager
+def sharing(devices: int, device: str | None) -> Iterator["ProcessGroup"]:
+    """Joins torchrun's processes, or starts this many. Each does its own share, and they meet only at the end."""
+    keep_freed_memory()
+    with as_rank_zero(devices) if devices > 1 and "WORLD_SIZE" not in os.environ else nullcontext():
+        from depthcli.ops.process_group import join_group  # torch reads its thread count as it is imported
+
+        with join_group(device, LONGEST_SHARE) as group:
+            yield group

@@ -14,7 +14,7 @@ from depthcli.plugin.registry import Catalogue, registry
 
 MODEL, DATA = "model__", "data__"
 """Prefixes of the keyword arguments that carry plugins' options."""
-ONCE = {"root", "model", "right", "formats", "config", "split", "init"}
+ONCE = {"root", "model", "right", "guide", "poses", "formats", "config", "split", "init"}
 """Options that a user may take for lists. Others may be repeated, to override an alias."""
 METAVARS = {int: "N", float: "X", str: "TEXT", tuple: "WxH"}
 
@@ -23,10 +23,24 @@ device = click.option("--device", help="cpu, cuda, cuda:N or mps. [default: the 
 precision = click.option(
     "--precision", type=click.Choice(["auto", "float32", "bfloat16", "int8"]), help="[default: the fastest safe one]"
 )
+devices = click.option(
+    "--devices",
+    type=click.IntRange(1, 256),
+    default=1,
+    metavar="N",
+    help="Share the work among this many GPUs or CPU processes.",
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 ROOT_HELP = "The dataset's folder. [default: $DEPTHCLI_DATA/NAME, then ./data/NAME]"
 root = click.option("--root", type=ANY_PATH, help=ROOT_HELP)
 roots = click.option("--root", multiple=True, type=ANY_PATH, help=f"Once for each dataset. {ROOT_HELP}")
+
+
+def guide_options(command: Callable[..., None]) -> Callable[..., None]:
+    text = "A sensor's depth, registered to the image; a folder of them pairs by name."
+    scale = "Its units per metre. [default: 1000 for integers, 1 for floats]"
+    command = click.option("--guide-scale", type=float, metavar="N", help=scale)(command)
+    return click.option("--guide", type=ANY_PATH, metavar="FILE|FOLDER", help=text)(command)
 
 
 def complete_models(ctx: click.Context, param: click.Parameter, start: str) -> list[CompletionItem]:

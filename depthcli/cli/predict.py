@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from depthcli.cli import parameters
-from depthcli.cli.console import notice, progress, say
-from depthcli.cli.memory import keep_freed_memory
+from depthcli.cli.console import listed, notice, progress, say
+from depthcli.cli.launch import sharing
 from depthcli.errors import DepthcliError
 from depthcli.fields.keys import RIGHT
 from depthcli.inference.formats import (
@@ -22,29 +22,30 @@ from depthcli.plugin.registry import registry
 if TYPE_CHECKING:
     from depthcli.inference.files import Outcome
 
-NAMED = 5
 
-
-def _listed(paths: list[Path]) -> str:
-    shown = ", ".join(map(str, paths[:NAMED]))
-    return f"{shown} and {len(paths) - NAMED} more" if len(paths) > NAMED else shown
-
-
-def _print_notices(outcomes: list["Outcome"], model: str, max_depth: float | None) -> None:
+def _print_notices(outcomes: list["Outcome"], model: str, max_depth: float | None, guide_scale: float | None) -> None:
     """Each thing is said once, however many inputs it holds for."""
     by_cause = defaultdict(list)
     for outcome in outcomes:
         if outcome.error:
             by_cause[outcome.error.removeprefix(f"{outcome.source}: ")].append(outcome.source)
     for cause, sources in by_cause.items():
-        notice(f"Error: {_listed(sources)}: {cause}")
+        notice(f"Error: {listed(sources)}: {cause}")
     if unfamiliar := [outcome.source for outcome in outcomes if outcome.out_of_distribution]:
         which = f"{unfamiliar[0]} is" if len(unfamiliar) == 1 else f"{len(unfamiliar)} of {len(outcomes)} inputs are"
         uncut = ", and --max-depth does not apply" if max_depth else ""
         notice(f"{which} unlike the scenes that {model} has measured, so the depth is relative, not metres{uncut}.")
     if mended := [outcome.source for outcome in outcomes if outcome.mended]:
-        notice(f"{_listed(mended)}: out of line, so the right view was warped. Metres need the rig's calibration.")
-    assumed = (outcome.assumed_fov for outcome in outcomes if outcome.kind and not outcome.kind.grows_nearer)
+        notice(f"{listed(mended)}: out of line, so the right view was warped. Metres need the rig's calibration.")
+    if skipped := sum(outcome.skipped for outcome in outcomes):
+        notice(f"{skipped} of {len(outcomes)} inputs were done already.")
+    if guide_scale is None and any(outcome.guide_scale == 1000 for outcome in outcomes):
+        notice("Read the guide in millimetres; --guide-scale sets another unit.")
+    assumed = (
+        outcome.assumed_fov
+        for outcome in outcomes
+        if outcome.kind and not outcome.kind.grows_nearer and not outcome.guide_scale
+    )
     if fov := next(filter(None, assumed), None):
         notice(f"Assumed a {fov:.0f}° view where there was no EXIF focal length; --fov or --intrinsics sets it.")
 
@@ -71,13 +72,15 @@ def _print_notices(outcomes: list["Outcome"], model: str, max_depth: float | Non
 @click.option("--right-intrinsics", metavar="FILE", help="The right camera, where it has a file of its own.")
 @click.option("--fov", type=click.FloatRange(1, 150), metavar="DEG", help="The horizontal field of view.")
 @click.option("--baseline", type=float, metavar="METRES", help="The distance between a pair's cameras.")
+@parameters.guide_options
+@click.option("--known", multiple=True, metavar="X,Y,METRES", help="A pixel whose depth was measured; repeatable.")
+@click.option("--resume", is_flag=True, help="Skip the inputs that an earlier run finished.")
+@parameters.devices
 @parameters.device
 @parameters.precision
 def command(
-    inputs: tuple[Path, ...], model: str | None, right: Path | None, out: Path, formats: str | None,
-    size: int | None, intrinsics: str | None, fov: float | None, baseline: float | None, device: str | None,
-    precision: str | None, colormap: str, png_scale: float | None, max_depth: float | None, pair: str | None,
-    right_intrinsics: str | None, min_confidence: float, **options: Any,
+    inputs: tuple[Path, ...], model: str | None, out: Path, formats: str | None, devices: int, device: str | None,
+    precision: str | None, **options: Any,
 ) -> None:  # fmt: skip
     """Predict depth for images, folders and videos.
 
@@ -85,6 +88,7 @@ def command(
     Examples:
       depthcli predict room.jpg
       depthcli predict photos/ --format npy,ply,html --fov 70
+      depthcli predict room.jpg --guide room-lidar.png
       depthcli predict walk.mp4 --model runs/dino-folder
       depthcli predict left.png --right right.png --intrinsics rig.yml --format ply
     """
@@ -92,20 +96,21 @@ def command(
         parse_formats(formats)
     if not any(path.exists() for path in inputs):
         raise DepthcliError(f"{inputs[0]}: there is no such file or folder")
-    from depthcli.inference.files import predict_files
-    from depthcli.inference.loading import load
+    is_pair = options["right"] or options["pair"]
+    name = model or registry().default_model(*(("image", RIGHT) if is_pair else ("image",)))
+    settings = {key: value for key, value in options.items() if not key.startswith(parameters.MODEL)}
+    with sharing(devices, device) as group:
+        from depthcli.inference.files import predict_files
+        from depthcli.inference.loading import load
 
-    keep_freed_memory()
-    name = model or registry().default_model(*(("image", RIGHT) if right or pair else ("image",)))
-    predictor = load(name, device=device, precision=precision, **parameters.given(options, parameters.MODEL))
-    outcomes = predict_files(
-        predictor, inputs, out, formats,
-        right=right, intrinsics=intrinsics, fov=fov, baseline=baseline, size=size, colormap=colormap,
-        png_scale=png_scale, max_depth=max_depth, pair=pair, right_intrinsics=right_intrinsics,
-        min_confidence=min_confidence, progress=progress(),
-    )  # fmt: skip
-    _print_notices(outcomes, name, max_depth)
-    if done := [outcome for outcome in outcomes if not outcome.error]:
+        predictor = load(
+            name, device=str(group.device), precision=precision, **parameters.given(options, parameters.MODEL)
+        )
+        outcomes = predict_files(predictor, inputs, out, formats, group=group, progress=progress(), **settings)
+    if not group.is_rank_zero:
+        return
+    _print_notices(outcomes, name, options["max_depth"], options["guide_scale"])
+    if done := [outcome for outcome in outcomes if not (outcome.error or outcome.skipped)]:
         say("\n".join(map(str, done[0].files)) if len(done) == 1 else f"Wrote {len(done)} predictions to {out}")
-    if len(done) < len(outcomes):
+    if any(outcome.error for outcome in outcomes):
         raise SystemExit(1)

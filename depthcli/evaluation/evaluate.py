@@ -11,7 +11,7 @@ from depthcli.data.frames import Frame
 from depthcli.data.opening import check_inputs, warn_of_problems
 from depthcli.errors import DepthcliError, RefusedPair, UsageError
 from depthcli.evaluation.files import FilePredictions
-from depthcli.evaluation.predictions import Predicted, Predictions
+from depthcli.evaluation.predictions import Predicted, Predictions, sequences_of
 from depthcli.evaluation.scores import FrameScore, Scores
 from depthcli.evaluation.splits import choose_frames
 from depthcli.kinds import Kind
@@ -22,6 +22,7 @@ from depthcli.progress import SILENT, Progress
 
 if TYPE_CHECKING:
     from depthcli.inference.predictor import Predictor
+    from depthcli.ops.process_group import ProcessGroup
 
 log = logging.getLogger("depthcli")
 
@@ -46,8 +47,9 @@ def score_frame(frame: Frame, predicted: Predicted, scoring: Scoring) -> FrameSc
     score, labels = FrameScore(frame.name, frame.scene), frame.sources
     maps = {} if frame.target_kind is None else {frame.target_kind.value: predicted.values}
     for key, values in (maps | dict(predicted.fields)).items():
-        if key in labels:
+        if key in labels and values.size:
             score.add(field_type(key).score(values, frame.read(key), scoring))
+    score.add(dict(predicted.metrics))
     return score
 
 
@@ -64,6 +66,7 @@ def score_frames(
     frames: list[Frame],
     align: str | None,
     progress: Progress = SILENT,
+    group: "ProcessGroup | None" = None,
 ) -> Scores:
     shared = source.kind.shared_with(dataset.kind or source.kind)
     alignment = pick_alignment(shared, align)
@@ -78,15 +81,27 @@ def score_frames(
         return found
 
     protocol = describe_protocol(dataset, split, shared, alignment)
-    scores = Scores(source.name, protocol, alignment, headline=dataset.protocol.headline, data=dataset.name)
-    for frame_score in progress.track(source.map(score, frames, len(frames)), "Scoring", len(frames)):
+    if source.alignment:
+        protocol = protocol.replace(describe_alignment(shared, "none"), source.alignment)
+    scores = Scores(
+        source.name, protocol, source.alignment or alignment, headline=dataset.protocol.headline, data=dataset.name
+    )
+    scores.in_metres = dataset.kind == Kind.DEPTH
+    parts = sequences_of(frames) if source.is_sequential else [[frame] for frame in frames]
+    mine = [frame for part in (group.share(parts) if group else parts) for frame in part]
+    for frame_score in progress.track(source.map(score, mine, len(mine)), "Scoring", len(mine)):
         scores.add(frame_score)
+    if group and group.size > 1:
+        scores, *others = group.gather(scores)
+        scores.absorb(others)
+        order = {frame.name: at for at, frame in enumerate(frames)}
+        scores.frames.sort(key=lambda frame: order[frame.name])
     return scores
 
 
 def compare(
     sources: Sequence[Predictions], dataset: Dataset, split: str | None, align: str | None = None,
-    progress: Progress = SILENT,
+    progress: Progress = SILENT, group: "ProcessGroup | None" = None,
 ) -> list[Scores]:  # fmt: skip
     """Scores each source on the frames that all of them cover."""
     for source in sources:
@@ -94,12 +109,14 @@ def compare(
             check_inputs(dataset, source.model.card.reads)
     split, everything = choose_frames(dataset, split, sources)
     frames = [frame for frame in everything if all(source.covers(frame) for source in sources)]
+    if not frames and any(source.is_sequential for source in sources):
+        raise UsageError(f"This {dataset.name} data has no frames with both a pose and depth in metres.")
     if missing := len(everything) - len(frames):
         example = next(f.name for f in everything if not all(source.covers(f) for source in sources))
         log.warning(
             "%d of %d frames, such as %s, have no prediction and are left out.", missing, len(everything), example
         )
-    results = [score_frames(source, dataset, split, frames, align, progress) for source in sources]
+    results = [score_frames(source, dataset, split, frames, align, progress, group) for source in sources]
     if refusals := {name: cause for scores in results for name, cause in scores.refusals.items()}:
         warn_of_problems([f"{name}: {cause}" for name, cause in refusals.items()])
         log.warning("%d of %d pairs were refused and are left out.", len(refusals), len(frames))

@@ -7,6 +7,7 @@ from depthcli.data.frames import Frame
 from depthcli.evaluation.predictions import Predicted, Predictions, R, T
 from depthcli.fields.keys import RIGHT
 from depthcli.geometry.arrays import size_of
+from depthcli.inference.prediction import Prediction
 from depthcli.inference.predictor import Predictor
 from depthcli.inference.request import Request
 from depthcli.inference.view_geometry import find_parallax
@@ -22,6 +23,10 @@ class ModelPredictions(Predictions):
         return frame.sources.keys() >= set(self.predictor.card.reads)
 
     def read(self, frame: Frame) -> Predicted:
+        prediction = self.predict(frame)
+        return Predicted(prediction.values, prediction.fields, prediction.out_of_distribution)
+
+    def predict(self, frame: Frame) -> Prediction:
         photo, reads = frame.read_photo(), self.predictor.card.reads
         inputs = {key: photo.pixels if key == "image" else frame.read(key) for key in reads}
         own = frame.read_camera(size_of(photo.pixels))
@@ -29,8 +34,7 @@ class ModelPredictions(Predictions):
         parallax = find_parallax(inputs)
         if self.same_view:
             inputs[RIGHT], parallax = photo.pixels, 0
-        prediction = self.predictor.run(inputs, replace(geometry, parallax=parallax))
-        return Predicted(prediction.values, prediction.fields, prediction.out_of_distribution)
+        return self.predictor.run(inputs, replace(geometry, parallax=parallax))
 
     def map(self, job: Callable[[T], R], items: Iterable[T], count: int) -> Iterator[R]:
         return self.predictor.map(job, items, count)

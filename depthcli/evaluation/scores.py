@@ -43,6 +43,7 @@ class Scores:
     headline: str | None = None
     """The metric that the dataset's leaderboard ranks by."""
     data: str = ""
+    in_metres: bool = True
     empty: int = 0
     """Frames left out because they have no pixel to score."""
     missing: int = 0

@@ -1,6 +1,7 @@
 """Names for the fields of several views: `depth` is the first view's and `depth.2` the third's."""
 
 RIGHT = "right"
+GUIDE = "guide"
 """The second view's image."""
 
 

@@ -83,6 +83,15 @@ class Rectification:
         moved = cv2.remap(values.astype(np.float32), x, y, cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE)
         return moved.astype(values.dtype, copy=False)
 
+    def move_points(self, xy: Array) -> Array:
+        """(N, 2) pixels of the first view."""
+        lens = self.lenses[0]
+        real, ideal = (camera.matrix.astype(float) for camera in (lens.camera, self.camera))
+        coefficients, turn = np.array(lens.distortion or (0.0,) * 4), np.reshape(lens.turn, (3, 3)).astype(float)
+        model = cv2.fisheye if lens.fisheye else cv2
+        moved = model.undistortPoints(xy[:, None].astype(float), real, coefficients, R=turn, P=ideal)
+        return np.asarray(moved, np.float32).reshape(-1, 2)
+
 
 _kept_sources = lru_cache(maxsize=4)(Lens.sources)
 

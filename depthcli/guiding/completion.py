@@ -10,7 +10,8 @@ from depthcli.geometry.arrays import Array, Size, size_of
 from depthcli.geometry.resize import resize_nearest
 from depthcli.guiding.bending import bend
 from depthcli.guiding.fitting import fit_inverse
-from depthcli.guiding.outliers import GAP, find_outliers
+from depthcli.guiding.nudging import nudged
+from depthcli.guiding.outliers import GAP, find_islands, find_outliers
 from depthcli.guiding.propagation import Propagation
 from depthcli.guiding.readings import Readings, cells_of, centres, grid_size, look_up
 
@@ -50,7 +51,7 @@ def _steps(values: Array) -> Array:
     return cv2.morphologyEx(values, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
 
 
-def _sampled(guide: Array, size: Size) -> Readings:
+def sampled(guide: Array, size: Size) -> Readings:
     """All of a sparse guide's readings, and some of a dense one's."""
     valid = guide > 0
     if (step := math.isqrt(int(np.count_nonzero(valid)) // BENDING_READINGS)) > 1:
@@ -60,6 +61,8 @@ def _sampled(guide: Array, size: Size) -> Readings:
 
 
 def _without_outliers(guide: Array, log_depth: Array) -> Array:
+    if np.count_nonzero(guide) > DENSE * guide.size:
+        guide = guide * ~find_islands(guide, log_depth)
     size, valid = size_of(log_depth), guide > 0
     suspect = valid & (np.abs(guide - cv2.medianBlur(guide, 3)) > GAP * guide)
     suspects, others = (Readings.from_map(guide, size, mask) for mask in (suspect, valid & _widened(suspect, 5)))
@@ -80,13 +83,14 @@ def _true_sky(sky: Array, readings: Readings) -> Array | None:
 
 def prepare(nearness: Array, guide: Array, points: Readings, shift_is_known: bool) -> Prepared:
     size = size_of(nearness)
-    readings = _sampled(guide, size) + points
+    readings = sampled(guide, size) + points
     inverse = fit_inverse(nearness, readings, shift_is_known)
-    sky = inverse <= 0
-    log_depth = -np.log(np.maximum(inverse, inverse.min(where=~sky, initial=np.inf), out=inverse), out=inverse)
+    farthest = inverse.min(where=inverse > 0, initial=np.inf)
+    log_depth = nudged(-np.log(np.maximum(inverse, farthest / 2, out=inverse), out=inverse), readings)
     guide = _without_outliers(guide, log_depth) if guide.any() else guide
-    kept = _sampled(guide, size) + points
-    return Prepared(log_depth, bend(log_depth, kept), _true_sky(sky, kept), guide, points)
+    kept = sampled(guide, size) + points
+    sky = _true_sky(log_depth > -np.log(farthest / 1.2), kept)
+    return Prepared(log_depth, bend(log_depth, kept), sky, guide, points)
 
 
 def complete(image: Array, nearness: Array, guide: Array, points: Readings, shift_is_known: bool) -> Completion:
@@ -108,7 +112,7 @@ def complete(image: Array, nearness: Array, guide: Array, points: Readings, shif
     if guide.shape == depth.shape:
         np.copyto(depth, found.guide, where=valid)
 
-    checked = (_sampled(found.guide, size) + points).sample(BENDING_READINGS)
+    checked = (sampled(found.guide, size) + points).sample(BENDING_READINGS)
     abs_rel = float(np.abs(np.expm1(checked.look_up(found.log_depth) - checked.log_depth)).mean())
     return Completion(depth, given, given - count, abs_rel)
 
@@ -123,18 +127,24 @@ def _shrunk(guide: Array, size: Size) -> Array:
 
 def _fill(image: Array, found: Prepared, exact: Readings, spacing: float, on_guides_grid: bool) -> Array:
     size, guide = exact.size, found.guide
-    valid, wanted = guide > 0, guide > 0
+    measured = guide > 0 if guide.shape == found.log_depth.shape else np.False_
+    if measured.all():
+        return np.log(guide)
+    if on_guides_grid and measured.ndim:  # its readings are put back afterwards, so half the size will do
+        guide = resize_nearest(guide, grid_size(size, guide.size // 4))
+    wanted = valid = guide > 0
     if on_guides_grid:  # only holes and edges need the network, and only the readings beside them
         coarse = np.log(guide, out=np.zeros_like(guide), where=valid)
-        unsure = ~valid if guide.size == found.log_depth.size else ~valid | (_steps(coarse) > EDGE_STEP)
-        wanted, asked = valid & _widened(unsure, 5), np.flatnonzero(~valid)
+        wanted, asked = valid & _widened(~valid | (_steps(coarse) > EDGE_STEP), 5), np.flatnonzero(~valid)
     else:
         coarse = np.empty(grid_size(size, FIRST_CELLS)[::-1], np.float32)
         asked = np.arange(coarse.size)
-    if not wanted.any() and not len(found.points):
+    if on_guides_grid and not wanted.any():
         return cv2.resize(coarse, size)
     readings = Readings.from_map(guide, size, wanted) + found.points
-    propagate = Propagation(image, found.log_depth, found.bend, readings, spacing)
+    propagate = Propagation(
+        image, found.log_depth, found.bend, readings, max(spacing, size[0] / guide.shape[1] * on_guides_grid)
+    )
     coarse.flat[asked] = propagate(centres(asked, size_of(coarse), size))
     if coarse.size == found.log_depth.size:
         return coarse
@@ -148,7 +158,7 @@ def _fill(image: Array, found: Prepared, exact: Readings, spacing: float, on_gui
     corrected -= log_depth
     corrected *= cv2.resize((1.5 - 2 * disagreement).clip(0, 1), size)
     log_depth += corrected
-    edges = np.flatnonzero(resize_nearest((disagreement > 0.5) & (_steps(coarse) > 1.5 * EDGE_STEP), size))
+    edges = np.flatnonzero(resize_nearest((disagreement > 0.5) & (_steps(coarse) > 1.5 * EDGE_STEP), size) & ~measured)
     for part in np.array_split(edges, 1 + len(edges) // 2**18):
         log_depth.flat[part] = propagate(centres(part, size, size))
     return log_depth

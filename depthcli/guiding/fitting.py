@@ -27,7 +27,10 @@ def fit_inverse(nearness: Array, readings: Readings, shift_is_known: bool) -> Ar
         start = np.array([1 / np.median(near * depth), 0])
     else:
         spreads = [np.ptp(np.percentile(values, [15, 85])) for values in (1 / depth, near)]
-        if spreads[0] * np.median(depth) < LEAST_SPREAD / 2 or spreads[1] < LEAST_SPREAD / 10 * np.ptp(nearness) + 1e-12:
+        if (
+            spreads[0] * np.median(depth) < LEAST_SPREAD / 2
+            or spreads[1] < LEAST_SPREAD / 10 * np.ptp(nearness) + 1e-12
+        ):
             raise DepthcliError("This map has an unknown shift, so it needs measurements at two different depths.")
         start = np.array([spreads[0] / spreads[1], np.median(1 / depth - near * spreads[0] / spreads[1])])
 

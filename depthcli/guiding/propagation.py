@@ -75,8 +75,10 @@ class Propagation:
         """`readings` need only be those near the pixels that will be asked for. `spacing` is that of all."""
         self.size, self.log_depth, self.readings = readings.size, log_depth, readings
         self.side = math.sqrt(math.prod(self.size))
-        self.reach, self.block = 4 * spacing + 0.015 * self.side, min(spacing / 3, self.side / 80)
-        self.colours = cv2.blur(cv2.resize(image, grid_size(self.size, COLOUR_CELLS), interpolation=cv2.INTER_AREA), (2, 2))
+        self.reach, self.block = 4 * spacing + 0.015 * self.side, min(max(spacing / 3, 2), self.side / 80)
+        self.colours = cv2.blur(
+            cv2.resize(image, grid_size(self.size, COLOUR_CELLS), interpolation=cv2.INTER_AREA), (2, 2)
+        )
         coarse, around = resize_nearest(log_depth, grid_size(self.size, EDGE_CELLS)), np.ones((3, 3), np.uint8)
         maps = [cv2.resize(bend, coarse.shape[::-1]), cv2.erode(coarse, around), cv2.dilate(coarse, around)]
         self.smooth_maps = torch.from_numpy(np.stack(maps))[None]

@@ -3,12 +3,12 @@
 import errno
 import tempfile
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from depthcli.errors import DepthcliError, UsageError
-from depthcli.fields.keys import RIGHT
+from depthcli.fields.keys import GUIDE, RIGHT
 from depthcli.inference.clips import predict_clip
 from depthcli.inference.formats import (
     DEFAULT_COLORMAP,
@@ -23,10 +23,12 @@ from depthcli.inference.prediction import Prediction
 from depthcli.inference.predictor import Predictor
 from depthcli.inference.publishing import claimed_stem, drafting
 from depthcli.inference.request import Request
+from depthcli.inference.resuming import finished_files, settings_digest
 from depthcli.inference.writers import cut_off, plan_files
 from depthcli.io.colours import check_colormap
 from depthcli.io.files import writing
 from depthcli.kinds import Kind
+from depthcli.ops.process_group import ProcessGroup
 from depthcli.progress import SILENT, Progress
 
 LARGE_MAP = 2**21
@@ -46,6 +48,9 @@ class Outcome:
     assumed_fov: float | None = None
     error: str | None = None
     mended: bool = False
+    skipped: bool = False
+    """It was done already."""
+    guide_scale: float | None = None
 
 
 def write_prediction(prediction: Prediction, job: Job, formats: Sequence[str], style: Style) -> list[Path]:
@@ -53,7 +58,7 @@ def write_prediction(prediction: Prediction, job: Job, formats: Sequence[str], s
     with drafting(job.stem) as drafts:
         drafts.write(writers, side_by_side=prediction.values.size > LARGE_MAP)
         with claimed_stem(job, writers) as stem:
-            return drafts.publish(stem, job.source_labels | record)
+            return drafts.publish(stem, job.labels | record)
 
 
 def _check_writable(out: Path) -> None:
@@ -75,33 +80,45 @@ def predict_files(
     baseline: float | None = None,
     pair: str | None = None,
     size: int | None = None,
+    guide: str | Path | None = None,
+    guide_scale: float | None = None,
+    known: Iterable[Any] | None = None,
     colormap: str = DEFAULT_COLORMAP,
     png_scale: float | None = None,
     max_depth: float | None = None,
     min_confidence: float = DEFAULT_MIN_CONFIDENCE,
+    resume: bool = False,
+    group: ProcessGroup | None = None,
     progress: Progress = SILENT,
 ) -> list[Outcome]:
-    """An outcome for each image and video. One that fails does not stop the rest; a full disk does."""
-    request = Request.checked(intrinsics, right_intrinsics, fov, baseline, size, pair)
-    predictor.check_request(("image",) if right is None else ("image", RIGHT), request)
+    """An outcome for each image and video. One that fails does not stop the rest; a full disk does.
+
+    The processes of a `group` share the inputs, and each gets all the outcomes.
+    """
+    request = Request.checked(intrinsics, right_intrinsics, fov, baseline, size, pair, guide_scale, known)
+    predictor.check_request([key for key, one in {"image": True, RIGHT: right, GUIDE: guide}.items() if one], request)
     asked, calibration = None if formats is None else parse_formats(formats), request.calibration
     style = Style(check_colormap(colormap), png_scale, max_depth, min_confidence)
     has_baseline = predictor.kind == Kind.DISPARITY and (baseline or (calibration and calibration.baseline))
-    if max_depth and not (predictor.kind == Kind.DEPTH or has_baseline):
+    if max_depth and not (predictor.kind == Kind.DEPTH or has_baseline or guide or request.known):
         raise UsageError(f"--max-depth is in metres, and {predictor.name} gives {predictor.kind.unit}.")
     paths = [Path(path) for path in ([inputs] if isinstance(inputs, str | Path) else inputs)]
     _check_writable(Path(out))
-    jobs = plan_jobs(paths, Path(right) if right else None, Path(out), possible_endings(asked or DEFAULT_FORMATS))
+    endings = possible_endings(asked or DEFAULT_FORMATS)
+    jobs = plan_jobs(paths, Path(right) if right else None, Path(out), endings, Path(guide) if guide else None)
+    settings = settings_digest(predictor, request, style)
 
     def attempt(job: Job) -> Outcome:
+        job, wanted = replace(job, settings=settings), asked or (("preview",) if job.is_video else DEFAULT_FORMATS)
+        if resume and (done := finished_files(job, wanted)):
+            return Outcome(job.source, done, skipped=True)
         try:
             if job.is_video:
-                prediction, files = predict_clip(predictor, request, job, asked or ("preview",), style, progress)
+                prediction, files = predict_clip(predictor, request, job, wanted, style, progress)
             else:
-                prediction = predictor.answer(
-                    request, {"image": job.source} | ({RIGHT: job.right} if job.right else {})
-                )
-                files = write_prediction(prediction, job, asked or DEFAULT_FORMATS, style)
+                sources = {"image": job.source, RIGHT: job.right, GUIDE: job.guide}
+                prediction = predictor.answer(request, {key: path for key, path in sources.items() if path})
+                files = write_prediction(prediction, job, wanted, style)
         except UsageError:
             raise
         except OSError as error:
@@ -113,8 +130,14 @@ def predict_files(
             return Outcome(job.source, error=str(error) if named else f"{job.source}: {error}")
         assumed = prediction.camera.long_fov if prediction.camera_source == "assumed" else None
         mended = prediction.right_warp is not None
-        return Outcome(job.source, files, prediction.kind, prediction.out_of_distribution, assumed, mended=mended)
+        return Outcome(
+            job.source, files, prediction.kind, prediction.out_of_distribution, assumed, mended=mended,
+            guide_scale=prediction.guidance.scale if prediction.guidance else None,
+        )  # fmt: skip
 
-    images = [job for job in jobs if not job.is_video]
+    jobs.sort(key=lambda job: job.is_video)
+    group = group or ProcessGroup(predictor.runtime.device)
+    mine = group.share(group.from_rank_zero(jobs))
+    images = [job for job in mine if not job.is_video]
     outcomes = progress.track(predictor.map(attempt, images, len(images)), "Predicting", len(images)) if images else ()
-    return [*outcomes, *(attempt(job) for job in jobs if job.is_video)]
+    return group.collect([*outcomes, *(attempt(job) for job in mine if job.is_video)])

@@ -27,7 +27,9 @@ ENDINGS = {
 DEFAULT_FORMATS = ("png16", "preview")
 DEFAULT_COLORMAP = "inferno"
 DEFAULT_MIN_CONFIDENCE = 0.8
-VIDEO_PREVIEW, VIDEO_FRAMES, RECTIFIED = "preview.mp4", "frames", "rectified.png"
+VIDEOS = {"preview": "preview.mp4", "gray": "gray.mp4"}
+"""The formats that a clip gets as videos, not as a file for each frame."""
+VIDEO_FRAMES, RECTIFIED = "frames", "rectified.png"
 PAIR_LAYOUTS = ("side-by-side", "cross-eyed", "top-bottom")
 
 
@@ -36,7 +38,7 @@ def possible_endings(formats: Iterable[str]) -> set[str]:
 
 
 OUTPUT_NAME = re.compile(
-    rf"(.+?)\.({'|'.join(map(re.escape, [*possible_endings(ENDINGS), VIDEO_PREVIEW, RECTIFIED]))})", re.DOTALL
+    rf"(.+?)\.({'|'.join(map(re.escape, [*possible_endings(ENDINGS), *VIDEOS.values(), RECTIFIED]))})", re.DOTALL
 )
 
 

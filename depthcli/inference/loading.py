@@ -3,14 +3,15 @@
 from pathlib import Path
 from typing import Any
 
+from depthcli.errors import UsageError
+from depthcli.inference.batching import BatchingRuntime
 from depthcli.inference.onnx_runtime import load_onnx
 from depthcli.inference.predictor import Predictor
 from depthcli.inference.runtime import TorchRuntime, survive_forks
 from depthcli.ops.devices import pick_compute, pick_device
 from depthcli.ops.int8 import int8_kernel
-from depthcli.plugin.network import Network
-from depthcli.errors import UsageError
 from depthcli.plugin.models import load_model
+from depthcli.plugin.network import Network
 from depthcli.plugin.registry import registry
 
 
@@ -38,4 +39,5 @@ def load(
         raise UsageError("int8 is for dino and depth-anything, on an x86 CPU with AVX2 and the native kernels.")
     compute = pick_compute(device, None if int8 else precision, loaded.network.bfloat16_safe)
     network = loaded.network.place(compute.device, compute.dtype).eval()
-    return Predictor(str(name), loaded.stored, TorchRuntime(network, loaded.stored.card.size, compute))
+    runtime = BatchingRuntime if compute.device.type == "cuda" else TorchRuntime
+    return Predictor(str(name), loaded.stored, runtime(network, loaded.stored.card.size, compute))

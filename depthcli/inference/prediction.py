@@ -12,6 +12,21 @@ from depthcli.kinds import Kind
 
 
 @dataclass(frozen=True)
+class Guidance:
+    """What guided a prediction, and how well the model agreed."""
+
+    known: tuple[tuple[float, float, float], ...]
+    scale: float | None
+    """The stored units per metre of the guide's map, if there was one."""
+    readings: int
+    rejected: int
+    abs_rel: float
+    """Of the unguided prediction against the readings, after one scale and shift."""
+    ratio: float | None
+    """The median of reading over prediction, where the model gave metres."""
+
+
+@dataclass(frozen=True)
 class Prediction:
     values: Array
     """(H, W) float32, at the size of the upright image. Depth is infinite in the sky."""
@@ -35,6 +50,7 @@ class Prediction:
     """Whether `image`, and every map, is the undistorted or rectified view."""
     right_warp: Array | None = None
     """The homography that lined up the right view of a pair with no calibration."""
+    guidance: Guidance | None = None
 
     @property
     def unit(self) -> str:
@@ -68,6 +84,15 @@ class Prediction:
     def depth(self) -> Array | None:
         """Metres, where they are known: from a metric model, or from disparity with a baseline."""
         return self.maps.get(Kind.DEPTH)
+
+    @property
+    def nearness(self) -> Array:
+        """Inverse depth of some scale, and perhaps shift. Zero is infinitely far."""
+        return np.maximum(self.values + np.float32(self.doffs), 0) if self.kind.grows_nearer else 1 / self.values
+
+    @property
+    def shift_is_known(self) -> bool:
+        return self.kind.unknowns < 2 and self.right_warp is None
 
     def trusted(self, values: Array, min_confidence: float) -> Array:
         """One of its maps, with zero where the model distrusts it."""

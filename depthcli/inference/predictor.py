@@ -1,14 +1,15 @@
-"""The stages of a prediction: read, rectify, run the network, enlarge."""
+"""The stages of a prediction: read, rectify, run the network, enlarge, guide."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from depthcli.errors import DepthcliError, UsageError
-from depthcli.fields.keys import RIGHT, split_key
+from depthcli.fields.keys import GUIDE, RIGHT, split_key
 from depthcli.geometry.arrays import Array, Size, size_of
 from depthcli.geometry.camera import USUAL_FOV, Camera
 from depthcli.inference.edge_snapping import enlarge_along_edges
@@ -17,7 +18,7 @@ from depthcli.inference.prediction import Prediction
 from depthcli.inference.reading import read_inputs
 from depthcli.inference.request import Request
 from depthcli.inference.rescaling import with_layout_of
-from depthcli.inference.runtime import Runtime, as_batch
+from depthcli.inference.runtime import Runtime, as_batch, from_tensor
 from depthcli.inference.view_geometry import ViewGeometry, choose_camera, find_geometry
 from depthcli.inference.warp_sharpening import enlarge_sharply
 from depthcli.io.images import Photo
@@ -30,7 +31,7 @@ from depthcli.threads import core_count, in_threads
 
 T = TypeVar("T")
 R = TypeVar("R")
-MOST_VIEWS_AT_ONCE = 4
+MOST_AT_ONCE, MOST_PAIRS_AT_ONCE = 16, 2
 """Matching a large pair takes gigabytes."""
 
 
@@ -52,33 +53,71 @@ class Predictor:
         baseline: float | None = None,
         pair: str | None = None,
         size: int | None = None,
+        guide: Any = None,
+        guide_scale: float | None = None,
+        known: Iterable[tuple[float, float, float]] | None = None,
         **fields: Any,
     ) -> Prediction:
         """Depth for an image, or disparity for a pair.
 
         Args:
-            image, right: A path, a PIL image, or an (H, W) or (H, W, C) array.
+            image, right: A path, a PIL image, an (H, W) or (H, W, C) array, or a (C, H, W) tensor.
             intrinsics: (fx, fy, cx, cy) in pixels of the upright image, a matrix, or a camera's or a rig's file.
             right_intrinsics: The right camera's file, where it has its own.
             fov: The horizontal field of view in degrees, in place of `intrinsics`.
             baseline: Metres between the cameras of a pair.
             pair: Where `image` holds both views: side-by-side, cross-eyed or top-bottom.
             size: The longer side of the network's input.
+            guide: A sensor's depth, registered to the image, at any size and density: a path or an array.
+            guide_scale: Its units per metre; by default 1 for floats and 1000 for integers.
+            known: (x, y, metres) for pixels whose depth was measured.
             fields: Any others that the model reads, as arrays or paths.
         """
-        request = Request.checked(intrinsics, right_intrinsics, fov, baseline, size, pair)
-        given = {key: value for key, value in {"image": image, RIGHT: right, **fields}.items() if value is not None}
+        request = Request.checked(intrinsics, right_intrinsics, fov, baseline, size, pair, guide_scale, known)
+        sources = {"image": image, RIGHT: right, GUIDE: guide, **fields}
+        given = {key: from_tensor(value) for key, value in sources.items() if value is not None}
         self.check_request(given, request)
         return self.answer(request, given)
 
-    def answer(self, request: Request, sources: Mapping[str, Any], geometry: ViewGeometry | None = None) -> Prediction:
-        """`geometry` is given where it is the same for many inputs."""
+    def predict_many(
+        self, images: Iterable[Any], rights: Iterable[Any] | None = None, **settings: Any
+    ) -> list[Prediction]:
+        """`predict` for each of a list, or of a batch's first axis, side by side and in order."""
+        if isinstance(images, str | Path):
+            raise UsageError("predict_many takes a list of images; predict takes one, and predict_files a folder.")
+        lefts = list(images)
+        others = [None] * len(lefts) if rights is None else list(rights)
+        if len(others) != len(lefts):
+            raise UsageError(f"There are {len(lefts)} left images and {len(others)} right ones.")
+        pairs = zip(lefts, others, strict=True)
+        return list(self.map(lambda views: self.predict(*views, **settings), pairs, len(lefts)))
+
+    def stream(self, frames: Iterable[Any], **settings: Any) -> Iterator[Prediction]:
+        """Stabilised predictions, each made before the next frame is asked for.
+
+        A frame is an image, a (left, right) tuple, or a dictionary of `predict`'s arguments, such as image and guide.
+        `settings` hold for every frame, but `known` and `guide` for the first alone.
+        """
+        from depthcli.inference.streaming import stream  # OpenCV is slow to import
+
+        return stream(self, frames, settings)
+
+    def answer(
+        self, request: Request, sources: Mapping[str, Any], geometry: ViewGeometry | None = None, check: bool = True
+    ) -> Prediction:
+        """`geometry` is given where it is the same for many inputs. `check` is for the guide."""
+        guide = None if GUIDE in self.card.reads else sources.get(GUIDE)
+        sources = {key: source for key, source in sources.items() if key != GUIDE or guide is None}
         if geometry:
-            return self.run(
-                geometry.apply(read_inputs(sources, self.card.reads, request.pair)[1]), geometry, request.size
-            )
-        geometry, inputs = self.rectify(request, sources)
-        return self.run(inputs, geometry, request.size)
+            inputs = geometry.apply(read_inputs(sources, self.card.reads, request.pair)[1])
+        else:
+            geometry, inputs = self.rectify(request, sources)
+        prediction = self.run(inputs, geometry, request.size)
+        if guide is None and not request.known:
+            return prediction
+        from depthcli.inference.guiding import guided  # as is SciPy
+
+        return guided(prediction, guide, request.guide_scale, request.known, geometry.rectification, check)
 
     def rectify(self, request: Request, sources: Mapping[str, Any]) -> tuple[ViewGeometry, dict[str, Array]]:
         photo, inputs, order_is_known = read_inputs(sources, self.card.reads, request.pair)
@@ -119,9 +158,11 @@ class Predictor:
 
     def check_request(self, fields: Collection[str], request: Request) -> None:
         """A right view that is not given may yet be found in the left one's file."""
-        for key in sorted({*fields} ^ {*self.card.reads} - ({RIGHT} - {*fields})):
+        for key in sorted(({*fields} ^ {*self.card.reads}) - ({RIGHT} - {*fields}) - ({GUIDE} - {*self.card.reads})):
             named, advice = "--right" if key == RIGHT else key, "give" if key in self.card.reads else "leave out"
             raise UsageError(f"{self.name} reads {' and '.join(self.card.reads)}: {advice} {named}.")
+        if request.guide_scale and GUIDE not in fields:
+            raise UsageError("--guide-scale goes with --guide.")
         if request.pair and RIGHT in fields:
             raise UsageError("Give --pair or --right, not both.")
         if request.baseline and self.kind != Kind.DISPARITY:
@@ -137,7 +178,9 @@ class Predictor:
         """
         threads, device = torch.get_num_threads(), self.runtime.device.type
         views = 1 + max(split_key(key)[1] for key in self.card.reads)
-        workers = min(count, MOST_VIEWS_AT_ONCE // views, threads if device == "cpu" else core_count())
+        workers = min(
+            count, MOST_PAIRS_AT_ONCE if views > 1 else MOST_AT_ONCE, threads if device == "cpu" else core_count()
+        )
         if workers <= 1 or device == "mps":  # torch's Metal backend is not thread-safe
             yield from map(job, items)
             return

@@ -2,7 +2,9 @@
 
 import os
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -25,10 +27,14 @@ class Runtime(ABC):
         """From a batch of one on the device, to maps on the CPU."""
 
 
+@dataclass(eq=False)
 class TorchRuntime(Runtime):
-    def __init__(self, network: Network, trained_size: Size | None, compute: Compute) -> None:
-        self.network, self.compute, self.device = network, compute, compute.device
-        self.sizing = network.input_sizing(trained_size)
+    network: Network
+    trained_size: Size | None
+    compute: Compute
+
+    def __post_init__(self) -> None:
+        self.device, self.sizing = self.compute.device, self.network.input_sizing(self.trained_size)
 
     def input_size(self, image: Size, longer_side: int | None) -> Size:
         return (self.sizing.with_longer_side(longer_side) if longer_side else self.sizing)(image)
@@ -43,6 +49,15 @@ def as_batch(values: Array, device: torch.device) -> Tensor:
     batch = torch.tensor(values, device=device)[None]
     batch = batch.permute(0, 3, 1, 2) if batch.ndim == 4 else batch
     return batch / 255 if batch.dtype == torch.uint8 else batch.float()
+
+
+def from_tensor(source: Any) -> Any:
+    """A tensor as an array, with any channels last. Anything else stays as it is."""
+    if not isinstance(source, Tensor):
+        return source
+    values = source.detach().cpu()
+    values = values.movedim(0, -1) if values.ndim == 3 and len(values) <= 4 < values.shape[2] else values
+    return (values.float() if values.is_floating_point() else values).numpy()
 
 
 @cache

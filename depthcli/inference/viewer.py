@@ -1,22 +1,18 @@
-"""One offline page on which to inspect and measure a prediction."""
+"""The page of one prediction."""
 
-import base64
-import html
-import json
 import math
-from importlib.resources import files
 from pathlib import Path
-from string import Template
 
 import numpy as np
 
 from depthcli.geometry.edges import solid_depth
 from depthcli.inference.formats import Style
 from depthcli.inference.prediction import Prediction
-from depthcli.io.colours import colour_map
-from depthcli.io.images import data_url
+from depthcli.io.colours import colour_map, colour_range, scale_values
 from depthcli.kinds import Kind
+from depthcli.viewer.page import name_of, packed, write_page
 
+CAMERAS = {"exif": "the camera from EXIF", "assumed": "an assumed camera", "model": "the model's own focal length"}
 MOST_PIXELS = 1_000_000
 
 
@@ -30,23 +26,25 @@ def write_viewer(path: Path, prediction: Prediction, title: str, style: Style) -
     if shape is not None:  # A distrusted or floating pixel can be read, but its minus sign keeps it out of the cloud.
         trusted = prediction.trusted(shape, style.min_confidence)[::step, ::step]
         signed = np.where(solid_depth(trusted, camera) > 0, values, -values)
+    span = colour_range(kind, values)
+    stops = colour_map(scale_values(kind, span, 17)[None], kind, span, style.colormap)[0]
     scene = {
-        "kind": kind,
         "step": step,
         "size": camera.size,
         "intrinsics": camera.values,
-        "hasShape": shape is not None,
+        "values": packed(signed, "<f4"),
+        "scale": {
+            "colours": [f"#{bytes(stop).hex()}" for stop in stops],
+            "ticks": scale_values(kind, span, 3).tolist(),
+        },
     }
-    assets = files("depthcli.inference")
-    page = Template((assets / "viewer.html").read_text("utf-8")).substitute(
-        title=html.escape(title),
-        caption=html.escape(
-            f"{prediction.model} · {prediction.kind}, in {prediction.unit} · camera: {prediction.camera_source}"
-        ),
-        picture=data_url(prediction.image[::step, ::step]),
-        preview=data_url(colour_map(values, kind, name=style.colormap)),
-        scene=json.dumps(scene),
-        values=base64.b64encode(signed.astype("<f4").tobytes()).decode(),
-        script=(assets / "viewer.js").read_text("utf-8"),
+    caption = f"{prediction.model} · {name_of(kind)} · {CAMERAS.get(prediction.camera_source, 'the given camera')}"
+    write_page(
+        path,
+        title,
+        caption,
+        kind,
+        scene,
+        prediction.image[::step, ::step],
+        colour_map(values, kind, span, style.colormap),
     )
-    path.write_text(page, encoding="utf-8", errors="replace")

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -69,6 +69,10 @@ def describe(prediction: Prediction) -> Record:
         record["rectified"] = True
     if prediction.right_warp is not None:
         record["right_warp"] = prediction.right_warp.tolist()
+    if prediction.guidance:
+        record["guidance"] = {
+            key: value for key, value in asdict(prediction.guidance).items() if value not in (None, ())
+        }
     if prediction.max_depth:
         record["max_depth"] = prediction.max_depth
     return record

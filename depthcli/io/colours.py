@@ -66,6 +66,11 @@ def colour_map(values: Array, kind: Kind, span: Range | None = None, name: str =
     return by_rows(colour, values)
 
 
+def scale_values(kind: Kind, span: Range, count: int) -> Array:
+    """At even steps along the colours, from near to far."""
+    return np.linspace(span[1], span[0], count) if kind.grows_nearer else np.geomspace(*span, count)
+
+
 def _nearness(values: Array, kind: Kind) -> Array:
     return values if kind.grows_nearer else 1 / values
 

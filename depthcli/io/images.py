@@ -30,7 +30,7 @@ IMAGE_SUFFIXES = frozenset(
 MAX_PIXELS = 250_000_000
 """Above the largest phone and medium-format sensors, at 200 megapixels."""
 
-register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
+register_heif_opener(thumbnails=False, aux_images=False)
 # Pillow's own limit would refuse those sensors' images. Only ever raise it: it is process-wide.
 if Image.MAX_IMAGE_PIXELS:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 Record = dict[str, Any]
-OF_FILES = {"files", "formats", "earlier", "png_scale", "depth_png_scale"}
+OF_FILES = {"files", "formats", "earlier", "settings", "png_scale", "depth_png_scale"}
 """The keys that describe the files, not the prediction."""
 
 

@@ -46,7 +46,8 @@ class Video:
             if is_truncated(path, container.format.name):
                 raise ValueError(CUT_SHORT)
             self.rate = stream.average_rate or Fraction(30)
-            self.count = _count_shown_frames(container, stream)
+            self.times = _shown_times(container, stream, self.rate)
+            self.count = len(self.times)
 
     def frames(self, every: int = 1) -> Iterator[VideoFrame]:
         from depthcli.io.video_display import Display
@@ -73,11 +74,11 @@ class Video:
             yield container, container.streams.video[0]
 
 
-def _count_shown_frames(container: "InputContainer", stream: "VideoStream") -> int:
+def _shown_times(container: "InputContainer", stream: "VideoStream", rate: Fraction) -> list[float]:
     """Reads every packet, since a header's count includes what an edit list hides, and checks the last."""
     # A transport stream states no lengths: only decoding shows that its last frame is incomplete.
     must_decode = container.format.name == "mpegts"
-    count = 0
+    times: list[float] = []
     incomplete: deque[bool] = deque(maxlen=2)  # A parser may flag the packet before the one that was cut.
     since_keyframe: list[Packet[VideoStream]] = []
     for packet in container.demux(stream):
@@ -85,14 +86,15 @@ def _count_shown_frames(container: "InputContainer", stream: "VideoStream") -> i
             continue
         incomplete.append(packet.is_corrupt)
         if not packet.is_discard:
-            count += 1
+            times.append(float(len(times) / rate if packet.pts is None else packet.pts * packet.time_base))
         if packet.is_keyframe:
             since_keyframe.clear()
         if must_decode:
             since_keyframe.append(packet)
     if any(incomplete) or (since_keyframe and _last_frame_is_damaged(stream, since_keyframe)):
         raise ValueError(CUT_SHORT)
-    return count
+    times.sort()
+    return [time - times[0] for time in times]
 
 
 def _last_frame_is_damaged(stream: "VideoStream", packets: list["Packet[VideoStream]"]) -> bool:

@@ -9,9 +9,10 @@ from typing import Self
 
 from depthcli.geometry.arrays import Array
 
+LAYOUTS: dict[tuple[int, ...], str] = {(): "gray", (3,): "rgb24", (4,): "rgba"}
 TICK = Fraction(1, 90_000)
 # Smooth maps need none of the slower presets' searching. Arithmetic coding still pays.
-ENCODING = {"preset": "ultrafast", "crf": "20", "coder": "cabac"}
+ENCODING = {"preset": "ultrafast", "coder": "cabac"}
 # Players guess the colours of an untagged clip from its size.
 COLOUR_TAGS = {"colorspace": "bt709", "color_primaries": "bt709", "color_trc": "bt709", "color_range": "tv"}
 
@@ -22,10 +23,10 @@ class VideoWriter:
     The first frame creates the file. Any failure to write is an OSError that names the path.
     """
 
-    def __init__(self, path: Path, rate: Fraction) -> None:
+    def __init__(self, path: Path, rate: Fraction, crf: int = 20) -> None:
         from av.video.reformatter import VideoReformatter
 
-        self.path, self.rate = path, rate
+        self.path, self.rate, self.options = path, rate, ENCODING | COLOUR_TAGS | {"crf": str(crf)}
         self.reformatter = VideoReformatter()
         self.closing = ExitStack()
         self.last_tick = -1
@@ -36,7 +37,7 @@ class VideoWriter:
         with self._naming_errors():
             if self.last_tick < 0:
                 self._start(*pixels.shape[:2])
-            frame = av.VideoFrame.from_ndarray(pixels, format="rgba" if pixels.shape[2] == 4 else "rgb24")
+            frame = av.VideoFrame.from_ndarray(pixels, format=LAYOUTS[pixels.shape[2:]])
             frame = self.reformatter.reformat(
                 frame,
                 format=self.stream.pix_fmt,
@@ -51,7 +52,7 @@ class VideoWriter:
         import av
 
         self.container = self.closing.enter_context(av.open(str(self.path.absolute()), "w", format="mp4"))
-        self.stream = self.container.add_stream("libx264", self.rate, options=ENCODING | COLOUR_TAGS)
+        self.stream = self.container.add_stream("libx264", self.rate, options=self.options)
         self.stream.codec_context.time_base = TICK
         self.stream.height, self.stream.width = height, width
         self.stream.pix_fmt = "yuv444p" if height % 2 or width % 2 else "yuv420p"  # 4:2:0 needs even sides

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 Rows = Sequence[dict[str, Any]]
 MOST_POINTS = 300
@@ -18,20 +19,17 @@ def _curve(rows: Rows, split: str, name: str) -> Any:
     return np.array([group.mean(axis=0) for group in groups]).reshape(-1, 2).T
 
 
-def curves_svg(runs: Sequence[Rows], names: Sequence[str]) -> bytes:
-    """A panel for each name, and a colour for each run: training thin, validation dotted."""
-    columns = min(3, len(names))
-    lines = -(-len(names) // columns)
-    figure = Figure(figsize=(4.2 * columns, 2.9 * lines))
-    figure.subplots_adjust(left=0.06, right=0.99, top=1 - 0.1 / lines, bottom=0.17 / lines, hspace=0.45, wspace=0.22)
-    for place, name in enumerate(names, start=1):
-        axes = figure.add_subplot(lines, columns, place, xlabel="step")
-        axes.set_title(name, parse_math=False)
-        axes.spines[["top", "right"]].set_visible(False)
-        for index, rows in enumerate(runs):
-            colour = COLOURS[index % len(COLOURS)]
-            axes.plot(*_curve(rows, "train", name), color=colour, linewidth=1, alpha=0.5)
-            axes.plot(*_curve(rows, "val", name), color=colour, marker="o", markersize=3)
+def curve_svg(runs: Sequence[Rows], name: str) -> bytes:
+    """A colour for each run: training is a thin line, and validation dots. It fits a phone at its own size."""
+    figure = Figure(figsize=(3.6, 2.4))
+    figure.subplots_adjust(left=0.16, right=0.96, top=0.97, bottom=0.19)
+    axes = figure.add_subplot(xlabel="step")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    for index, rows in enumerate(runs):
+        colour = COLOURS[index % len(COLOURS)]
+        axes.plot(*_curve(rows, "train", name), color=colour, linewidth=1, alpha=0.5)
+        axes.plot(*_curve(rows, "val", name), color=colour, marker="o", markersize=4)
     buffer = io.BytesIO()
     figure.savefig(buffer, format="svg")
     return buffer.getvalue()

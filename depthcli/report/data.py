@@ -10,23 +10,23 @@ from depthcli.data.frames import Frame
 from depthcli.data.store import FrameStore
 from depthcli.fields.keys import split_key
 from depthcli.geometry.arrays import Array
-from depthcli.io.colours import Range, colour_map, colour_normals, value_range
+from depthcli.io.colours import Range, colour_normals, value_range
 from depthcli.kinds import Kind
 from depthcli.plugin.recipe import Recipe
 from depthcli.plugin.tensors import to_pixels
-from depthcli.report.sheets import Tile, contact_sheet, frame_camera
+from depthcli.report.sheets import Tile, contact_sheet, frame_camera, map_tile
 
 SHOWN_RECIPE = Recipe(zoom=1.5, rotation=5)
 
 
-def _drawn(key: str, values: Array, span: Range) -> Array:
+def _tile(label: str, key: str, values: Array, span: Range) -> Tile:
     if values.ndim == 3:
-        return values if values.dtype == np.uint8 else colour_normals(values[..., :3])
+        return Tile(label, values if values.dtype == np.uint8 else colour_normals(values[..., :3]))
     if key in tuple(Kind):
-        return colour_map(values, Kind(key), span)
+        return map_tile(label, values, Kind(key), span)
     # Any other map is grey, and a mask's invalid part darker than its "no".
     grey = np.interp(values, (min(-0.5, values.min()), max(1, values.max())), (0, 255)).astype(np.uint8)
-    return np.dstack([grey] * 3)
+    return Tile(label, np.dstack([grey] * 3))
 
 
 def _as_array(key: str, batch: Tensor) -> Array:
@@ -40,14 +40,13 @@ def _row(frame: Frame, batches: Batches, index: int) -> list[Tile]:
     stored = {key: frame.read(key) for key in (*layout.reads, *layout.labels) if key in frame.sources}
     target = stored[frame.target_kind or "image"]
     span = value_range(target)
-    labels = {"image": frame.name, str(frame.target_kind): f"{frame.target_kind}, {span[0]:.3g} to {span[1]:.3g}"}
-    tiles = [(labels.get(key, key), _drawn(key, values, span)) for key, values in stored.items()]
+    tiles = [_tile(frame.name if key == "image" else key, key, values, span) for key, values in stored.items()]
     for key in layout.labels:
         if (derived := layout.fields[key].derive(stored, frame_camera(frame, target))) is not None:
-            tiles.append((f"derived {key}", _drawn(key, derived, span)))
+            tiles.append(_tile(f"derived {key}", key, derived, span))
     views, truth = batches.load([Pick(index, 0)])
     augmented = views.fields | {key: truth[key] for key in layout.labels}
-    return tiles + [(f"augmented {key}", _drawn(key, _as_array(key, batch), span)) for key, batch in augmented.items()]
+    return tiles + [_tile(f"augmented {key}", key, _as_array(key, batch), span) for key, batch in augmented.items()]
 
 
 def data_sheet(dataset: Dataset, frames: list[Frame], recipe: Recipe | None, seed: int) -> Array:

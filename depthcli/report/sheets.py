@@ -1,6 +1,7 @@
 """Contact sheets: rows of labelled tiles in one image."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -12,7 +13,7 @@ from depthcli.geometry.arrays import Array, size_of
 from depthcli.geometry.camera import USUAL_FOV, Camera
 from depthcli.geometry.normals import estimate_normals, plane_normals
 from depthcli.geometry.resize import resize_image
-from depthcli.io.colours import colour_map, colour_normals, value_range
+from depthcli.io.colours import Range, colour_map, colour_normals, colour_range, scale_values, value_range
 from depthcli.io.files import check_replaceable, replacing
 from depthcli.io.images import encode_image, read_image
 from depthcli.kinds import Kind
@@ -22,7 +23,30 @@ from depthcli.plugin.fields import field_type
 
 TILE_WIDTH, LABEL_HEIGHT, GAP = 320, 20, 4
 BACKGROUND = (21, 23, 28)
-Tile = tuple[str, Array]
+BAR = (110, 8)
+UNITS = {Kind.DEPTH: " m", Kind.DISPARITY: " px"}
+
+
+class Tile(NamedTuple):
+    label: str
+    pixels: Array
+    scale: tuple[Kind, Range] | None = None
+
+
+def map_tile(label: str, values: Array, kind: Kind, span: Range | None = None) -> Tile:
+    span = span or colour_range(kind, values)
+    return Tile(label, colour_map(values, kind, span), (kind, span))
+
+
+def _draw_scale(sheet: Image.Image, corner: tuple[int, int], kind: Kind, span: Range) -> None:
+    """Over a tile's bottom left corner."""
+    values, (left, bottom), font = scale_values(kind, span, BAR[0]), corner, ImageFont.load_default(12)
+    near, far = f"{values[0]:.3g}", f"{values[-1]:.3g}{UNITS.get(kind, '')}"
+    draw, start = ImageDraw.Draw(sheet), left + 8 + round(font.getlength(near))
+    draw.rectangle((left, bottom - 16, start + BAR[0] + 8 + font.getlength(far), bottom - 1), BACKGROUND)
+    draw.text((left + 4, bottom - 15), near, "#e6e8ec", font)
+    draw.text((start + BAR[0] + 4, bottom - 15), far, "#e6e8ec", font)
+    sheet.paste(Image.fromarray(colour_map(np.tile(values, (BAR[1], 1)), kind, span)), (start, bottom - 12))
 
 
 def contact_sheet(rows: list[list[Tile]]) -> Array:
@@ -31,13 +55,15 @@ def contact_sheet(rows: list[list[Tile]]) -> Array:
     sheet = Image.new("RGB", size, BACKGROUND)
     font, top = ImageFont.load_default(13), 0
     for row, height in zip(rows, heights, strict=True):
-        for column, (label, pixels) in enumerate(row):
+        for column, (label, pixels, scale) in enumerate(row):
             left = column * (TILE_WIDTH + GAP)
             label = ascii(label)[1:-1]
             ImageDraw.Draw(sheet).text(
                 (left + 2, top + 3), label if len(label) < 46 else "..." + label[-43:], "#e6e8ec", font
             )
             sheet.paste(Image.fromarray(resize_image(pixels, (TILE_WIDTH, height))), (left, top + LABEL_HEIGHT))
+            if scale:
+                _draw_scale(sheet, (left, top + LABEL_HEIGHT + height), *scale)
         top += height + LABEL_HEIGHT
     return np.asarray(sheet)
 
@@ -96,25 +122,25 @@ def prediction_sheet(
     """For each frame, prediction and remark: both maps on one colour range, then normals or the error."""
     rows = []
     for frame, pred, remark in cases:
-        rows.append([(frame.name, frame.read_image())])
+        rows.append([Tile(frame.name, frame.read_image())])
         if (own := frame.target_kind) is None:
-            rows[-1].append((f"predicted {kind} {remark}", colour_map(pred, kind)))
+            rows[-1].append(map_tile(f"predicted {kind} {remark}", pred, kind))
             continue
         truth = frame.read_target()
         pred = _comparable(frame, pred, truth, kind, alignment, frame.protocol or protocol or Protocol())
         span = value_range(truth)
         rows[-1] += [
-            (f"predicted {own} {remark}", colour_map(pred, own, span)),
-            (f"true {own}, {span[0]:.3g} to {span[1]:.3g}", colour_map(truth, own, span)),
+            map_tile(f"predicted {own} {remark}", pred, own, span),
+            map_tile(f"true {own}", truth, own, span),
         ]
         if own.grows_nearer:
             limit = span[1] / 5 if own.unknowns else 5
             errors = (np.abs(pred - truth) + 1e-6) * (truth > 0)
-            rows[-1].append((f"error, 0 to {limit:.3g}", colour_map(errors, own, (0, limit))))
+            rows[-1].append(map_tile("error", errors, own, (0, limit)))
         else:
             camera, normals = frame_camera(frame, truth), frame.read_if_present("normals")
             rows[-1] += [
-                ("predicted normals", colour_normals(_pixel_normals(pred.clip(1e-3, 1e6), camera))),
-                ("true normals", colour_normals(estimate_normals(truth, camera) if normals is None else normals)),
+                Tile("predicted normals", colour_normals(_pixel_normals(pred.clip(1e-3, 1e6), camera))),
+                Tile("true normals", colour_normals(estimate_normals(truth, camera) if normals is None else normals)),
             ]
     return contact_sheet(rows)

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from depthcli.io.model_file import StoredModel
-from depthcli.training.process_group import ProcessGroup
+from depthcli.ops.process_group import ProcessGroup
 
 SLOTS = 1024
 MOST_INHERITED = 3 * SLOTS

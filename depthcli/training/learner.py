@@ -13,12 +13,12 @@ from depthcli.data.batches import Batch
 from depthcli.errors import UsageError
 from depthcli.kinds import Kind
 from depthcli.ops.devices import Compute
+from depthcli.ops.process_group import ProcessGroup
 from depthcli.plugin.network import Network
 from depthcli.plugin.recipe import Recipe
 from depthcli.training.descriptors import DescriptorBank, MetricFrame
 from depthcli.training.objective import Losses, Objective, added, total_of
 from depthcli.training.optimisers import load_optimiser_tensors, make_optimisers, optimiser_tensors, rate_share
-from depthcli.training.process_group import ProcessGroup
 
 
 class Learner:

@@ -26,6 +26,7 @@ from depthcli.io.model_file import StoredModel, write_model
 from depthcli.io.run_folder import RunFolder
 from depthcli.kinds import Kind
 from depthcli.ops.devices import pick_compute
+from depthcli.ops.process_group import ProcessGroup
 from depthcli.plugin.models import new_card
 from depthcli.plugin.network import Network
 from depthcli.plugin.recipe import Recipe
@@ -37,7 +38,6 @@ from depthcli.training.descriptors import MetricFrame
 from depthcli.training.learner import Learner
 from depthcli.training.logger import RunLogger, headlines
 from depthcli.training.objective import Losses, added, loss_row
-from depthcli.training.process_group import ProcessGroup
 from depthcli.training.scene_scale import measure_log_scale
 from depthcli.training.signals import stop_requests
 from depthcli.training.validation import Validation

@@ -16,6 +16,7 @@ from depthcli.errors import DepthcliError, UsageError
 from depthcli.io.model_file import StoredModel
 from depthcli.io.run_folder import RunFolder, claim_new_folder, latest_folder
 from depthcli.kinds import Kind
+from depthcli.ops.process_group import join_group
 from depthcli.plugin.models import build_network, find_stored, saved_options, spec_of
 from depthcli.plugin.network import Network
 from depthcli.progress import SILENT, Progress
@@ -23,7 +24,6 @@ from depthcli.training.checkpoints import check_same_settings
 from depthcli.training.config import RunConfig, make_config, overlay, read_settings, recipes_of
 from depthcli.training.logger import compare_with_start
 from depthcli.training.loop import Training
-from depthcli.training.process_group import join_group
 
 log = logging.getLogger("depthcli")
 GENTLER = 5

@@ -15,12 +15,12 @@ import torch
 from depthcli.data.dataset import Dataset
 from depthcli.data.opening import open_dataset
 from depthcli.kernel_bench.timing import Call
+from depthcli.ops.process_group import ProcessGroup
 from depthcli.plugin.models import build_network
 from depthcli.progress import SILENT
 from depthcli.training.config import RunConfig, make_config
 from depthcli.training.loop import Training
 from depthcli.training.objective import total_of
-from depthcli.training.process_group import ProcessGroup
 from depthcli_bench.baseline_training import PLAIN_LAYERS, baseline_step
 from depthcli_bench.comparison import Comparison, compare
 from depthcli_bench.inputs import write_recording

@@ -7,6 +7,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from depthcli import (
+    Array,
     Camera,
     Dataset,
     DepthcliError,
@@ -19,6 +20,7 @@ from depthcli import (
     reading,
 )
 from depthcli_datasets.pairing import Files, keyed, name_below, paired, walk_root
+from depthcli_datasets.poses import read_pose
 from depthcli_datasets.sens import Recording
 from depthcli_datasets.tiny_scannet import tiny_frames
 
@@ -91,8 +93,9 @@ def _recorded(root: Path, recording: Recording) -> Scan:
                 partial(recording.depth, number, offset + colour, depth),
                 camera=recording.camera,
                 files=(path,),
+                pose=pose,
             )
-            for number, offset, colour, depth in recording.index(stride)
+            for number, offset, colour, depth, pose in recording.index(stride)
         ]
 
     return Scan(recording.count, frames)
@@ -126,10 +129,24 @@ def _exported(root: Path, folder: Path, folders: list[str], names: list[str], pr
     return Scan(
         len(pairs),
         lambda stride: [
-            Frame(name_below(root, image), room, image, depth, scale, camera, files=(calibration,))
+            Frame(
+                name_below(root, image),
+                room,
+                image,
+                depth,
+                scale,
+                camera,
+                files=(calibration,),
+                pose=_pose(folder, image),
+            )
             for image, depth in pairs[::stride]
         ],
     )
+
+
+def _pose(folder: Path, image: Path) -> Array | None:
+    name = image.name.partition(".")[0]
+    return read_pose(folder / "pose" / f"{name}.txt", folder / f"{name}.pose.txt", folder / f"{name}.txt")
 
 
 def _info(path: Path, key: str) -> str:

@@ -9,12 +9,13 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from depthcli import Array, Camera, DepthcliError, read_image, reading
+from depthcli_datasets.poses import checked_pose
 
 PREFIX = struct.Struct("<IQ")
 HEADER = struct.Struct("<128x16f64x2i4IfQ")
 """The depth camera's matrix, two compressions, two sizes, the depth's units, and the frame count."""
-FRAME = struct.Struct("<80x2Q")
-"""The byte counts of colour and depth. The pose is skipped: depth from one image needs none."""
+FRAME = struct.Struct("<64s16x2Q")
+"""The pose, and the byte counts of colour and depth."""
 LONGEST_SIDE = 8192
 RAW, ZLIB = 0, 1
 
@@ -50,14 +51,16 @@ class Recording:
         if end > self.length:
             raise DepthcliError(f"{self.path}: the file is cut short in {place}. Download it again, or move it away.")
 
-    def index(self, stride: int) -> list[tuple[int, int, int, int]]:
-        """Number, offset, colour bytes and depth bytes of every `stride`th frame. Nothing is decoded."""
+    def index(self, stride: int) -> list[tuple[int, int, int, int, Array | None]]:
+        """Number, offset, colour bytes, depth bytes and pose of every `stride`th frame. Nothing is decoded."""
         entries, offset = [], self.start
         with reading(self.path, "a .sens recording"), self.path.open("rb", buffering=0) as file:
             for number in range(self.count):
-                colour, depth = self._unpack(file, FRAME, offset, f"frame {number}")
+                pose, colour, depth = self._unpack(file, FRAME, offset, f"frame {number}")
                 if number % stride == 0:
-                    entries.append((number, offset + FRAME.size, colour, depth))
+                    entries.append(
+                        (number, offset + FRAME.size, colour, depth, checked_pose(np.frombuffer(pose, "<f4")))
+                    )
                 offset += FRAME.size + colour + depth
                 self._require(offset, f"frame {number}")
         return entries

@@ -20,6 +20,7 @@ from depthcli import (
     walk,
 )
 from depthcli_datasets.pairing import keyed, name_below, paired
+from depthcli_datasets.poses import read_pose
 
 DEPTH_CAMERA = Camera(585, 585, 320, 240, 640, 480)
 COLOUR_CAMERA = Camera(525, 525, 320, 240, 640, 480)
@@ -65,6 +66,12 @@ def _own_calibration(*folders: Path) -> Calibration | None:
     return None if is_raw else calibration
 
 
+def _colour_pose(depth: Path, is_raw: bool) -> Array | None:
+    """The files hold the depth camera's."""
+    pose = read_pose(depth.with_name(depth.name.replace(".depth.png", ".pose.txt")))
+    return pose @ np.linalg.inv([*DEPTH_TO_COLOUR, (0, 0, 0, 1)]) if is_raw and pose is not None else pose
+
+
 def _is_test(sequence: Path) -> bool:
     listing = sequence.parent / "TestSplit.txt"
     listed = re.findall(r"sequence(\d+)", read_text(listing)) if listing.exists() else []
@@ -85,9 +92,12 @@ def open_seven_scenes(root: Path, stride: int) -> Dataset:
         read, camera = (_read_depth, calibration) if calibration else (_read_registered, COLOUR_CAMERA)
         split = "test" if _is_test(folder) else None
         frames += [
-            Frame(name_below(root, image), scene.name, image, partial(read, depth), 1, camera, split, files=(depth,))
+            Frame(
+                name_below(root, image), scene.name, image, partial(read, depth), 1, camera, split, files=(depth,),
+                pose=_colour_pose(depth, is_raw=not calibration),
+            )
             for image, depth in pairs[::stride]
-        ]
+        ]  # fmt: skip
     return Dataset(
         frames, Protocol("whole frame, depth registered to colour", farthest=10), problems, frames_before_stride=total
     )

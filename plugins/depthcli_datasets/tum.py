@@ -2,9 +2,10 @@
 
 import re
 from bisect import bisect_left, bisect_right
+from operator import itemgetter
 from pathlib import Path
 
-from depthcli import Camera, Dataset, DepthcliError, Frame, Protocol, read_text, walk
+from depthcli import Array, Camera, Dataset, DepthcliError, Frame, Protocol, is_rigid, read_poses, read_text, walk
 from depthcli_datasets.pairing import name_below
 
 SCALE = 5000
@@ -16,6 +17,7 @@ CAMERAS = {
 }
 KINECT = Camera.centred(525, (640, 480))
 Stream = list[tuple[float, Path]]
+Trajectory = list[tuple[float, Array]]
 
 
 def open_tum(root: Path, stride: int) -> Dataset:
@@ -25,17 +27,44 @@ def open_tum(root: Path, stride: int) -> Dataset:
     for folder, folders, names in walk(root):
         if {"rgb.txt", "depth.txt"} <= set(names):
             folders.clear()
-            pairs = associate(_stream(folder / "rgb.txt", problems), _stream(folder / "depth.txt", problems))
+            images = _stream(folder / "rgb.txt", problems)
+            pairs = associate(images, _stream(folder / "depth.txt", problems))
             total += len(pairs)
             sensor = re.search(r"(?:freiburg|fr)([123])", folder.name)
             if not sensor:
                 problems.append(f"{folder}: its name has no freiburg1, 2 or 3, so a Kinect's usual camera is taken")
             camera = CAMERAS[sensor[1]] if sensor else KINECT
             scene = re.sub(r"\d*(_validation)?$", "", folder.name, count=1)  # desk and desk2 are one desk
+            times, truth = {path: time for time, path in images}, _ground_truth(folder, problems)
             frames += [
-                Frame(name_below(root, image), scene, image, depth, SCALE, camera) for image, depth in pairs[::stride]
+                Frame(
+                    name_below(root, image),
+                    scene,
+                    image,
+                    depth,
+                    SCALE,
+                    camera,
+                    pose=_pose_at(truth, times[image]),
+                    time=times[image],
+                )
+                for image, depth in pairs[::stride]
             ]
     return Dataset(frames, Protocol("whole frame", farthest=10), problems, frames_before_stride=total)
+
+
+def _ground_truth(folder: Path, problems: list[str]) -> Trajectory:
+    try:
+        poses = read_poses(path) if (path := folder / "groundtruth.txt").exists() else []
+    except DepthcliError as error:  # depth can be scored all the same
+        problems.append(str(error))
+        return []
+    return sorted(((one.time or 0, one.pose) for one in poses if is_rigid(one.pose)), key=itemgetter(0))
+
+
+def _pose_at(truth: Trajectory, time: float) -> Array | None:
+    at = bisect_left(truth, time, key=itemgetter(0))
+    near = [(abs(when - time), pose) for when, pose in truth[max(0, at - 1) : at + 1] if abs(when - time) < LARGEST_GAP]
+    return min(near, key=itemgetter(0))[1] if near else None
 
 
 def _stream(listing: Path, problems: list[str]) -> Stream:

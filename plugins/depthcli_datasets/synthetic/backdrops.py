@@ -31,7 +31,9 @@ def read_backdrop(frame: Frame) -> Backdrop:
     return Backdrop(frame.read_image(), values if sky is None else np.where(sky > 0, np.float32(0), values))
 
 
-def crop_backdrop(random: Random, backdrop: Backdrop, size: Size, far: float, span: float) -> tuple[Array, Array, Array]:
+def crop_backdrop(
+    random: Random, backdrop: Backdrop, size: Size, far: float, span: float
+) -> tuple[Array, Array, Array]:
     """Its colours, its disparity, and booleans for where that is no label."""
     photo_size = np.array(backdrop.photo.shape[1::-1])
     share = np.divide(size, photo_size) / max(np.divide(size, photo_size)) * log_uniform(random, 0.7, 1)

@@ -101,7 +101,9 @@ def _glossy(random: Random, sheet: Sheet, photos: Sequence[Image.Image]) -> Shee
     size = sheet.disparity.shape[1], sheet.disparity.shape[0]
     patches = (2 * waves(random, size, log_uniform(random, 10, 60)) - random.uniform(-0.5, 2)).clip(0, 1)
     lag = float(np.median(sheet.disparity)) * random.uniform(0.1, 0.7)
-    return sheet._replace(reflection=Reflection(texture(random, size, photos), random.uniform(0.15, 0.7) * patches, lag))
+    return sheet._replace(
+        reflection=Reflection(texture(random, size, photos), random.uniform(0.15, 0.7) * patches, lag)
+    )
 
 
 def _sheets(random: Random, size: Size, photos: Sequence[Image.Image], backdrop: Backdrop | None) -> list[Sheet]:
@@ -202,7 +204,9 @@ def render_clutter(
     camera = random.uniform(0.1, 0.75), log_uniform(random, 0.001, 0.015), log_uniform(random, 0.005, 0.35)
     grey, views = random.random() < 0.25, []
     for side in (1, -1):
-        view = Canvas(np.zeros((3, *size[::-1]), np.float32), np.zeros(size[::-1], np.float32), np.zeros(size[::-1], bool))
+        view = Canvas(
+            np.zeros((3, *size[::-1]), np.float32), np.zeros(size[::-1], np.float32), np.zeros(size[::-1], bool)
+        )
         for sheet in sheets:
             _draw(sheet, view, side, side * sag, random)
         views.append(View(_develop(view.image * exposure, random, *camera, grey), view.disparity * ~view.unlabelled))

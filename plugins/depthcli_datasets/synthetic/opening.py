@@ -9,7 +9,18 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from depthcli import IMAGE_SUFFIXES, Array, Camera, Dataset, DepthcliError, Frame, Protocol, open_dataset, read_image, walk
+from depthcli import (
+    IMAGE_SUFFIXES,
+    Array,
+    Camera,
+    Dataset,
+    DepthcliError,
+    Frame,
+    Protocol,
+    open_dataset,
+    read_image,
+    walk,
+)
 from depthcli_datasets.synthetic.render import Pose, Rendering, render
 from depthcli_datasets.synthetic.rooms import furnish, turn
 

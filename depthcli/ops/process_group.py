@@ -1,9 +1,10 @@
-"""The processes that share a run: one alone, or those that --devices or torchrun started."""
+"""The processes that share a job: one alone, or those that --devices or torchrun started."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import TypeVar
 
 import torch
@@ -29,6 +30,11 @@ class ProcessGroup:
     def share(self, items: list[T]) -> list[T]:
         return items[self.rank :: self.size]
 
+    def collect(self, results: list[T]) -> list[T]:
+        """The reverse of `share`: everyone's, in the items' order."""
+        shares = self.gather(results)
+        return [shares[at % self.size][at // self.size] for at in range(sum(map(len, shares)))]
+
     def add(self, values: Tensor) -> Tensor:
         if self.size > 1:
             distributed.all_reduce(values)
@@ -48,7 +54,7 @@ class ProcessGroup:
 
 
 @contextmanager
-def join_group(device_name: str | None) -> Iterator[ProcessGroup]:
+def join_group(device_name: str | None, patience: timedelta | None = None) -> Iterator[ProcessGroup]:
     device = pick_device(device_name)
     if int(os.environ.get("WORLD_SIZE", "1")) == 1:
         yield ProcessGroup(device)
@@ -60,7 +66,7 @@ def join_group(device_name: str | None) -> Iterator[ProcessGroup]:
         raise UsageError(f"Several {device.type} devices cannot share a run. Use --device cpu or one device.")
     group = ProcessGroup(device, int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
     backend, rendezvous = ("nccl" if device.type == "cuda" else "gloo", os.environ.get("DEPTHCLI_RENDEZVOUS", "env://"))
-    distributed.init_process_group(backend, rendezvous, rank=group.rank, world_size=group.size)
+    distributed.init_process_group(backend, rendezvous, rank=group.rank, world_size=group.size, timeout=patience)
     try:
         yield group
     except RuntimeError as error:

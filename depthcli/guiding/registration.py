@@ -1,0 +1,55 @@
+"""Tells a guide that does not lie on its image, by finding a way of moving it that fits far better."""
+
+import itertools
+
+import numpy as np
+
+from depthcli.errors import DepthcliError
+from depthcli.geometry.arrays import Array
+from depthcli.geometry.resize import resize_nearest
+from depthcli.guiding.readings import Readings, grid_size, look_up
+
+FEWEST, MOST = 80, 600
+FLAT = 0.04
+"""With less spread than this in log depth, about a plane, readings show nothing either way."""
+FAR_BETTER, GOOD_FIT, NO_FIT = 0.6, 0.35, 0.93
+"""Shares of that spread, as a variance, which the prediction leaves unexplained; the first is a ratio of two."""
+OFFSETS = (0, -0.06, 0.06, -0.12, 0.12, -0.2, 0.2)
+MOVES = {
+    (-1, 1, 0, 0): "it is mirrored left to right",
+    (1, -1, 0, 0): "it is upside down",
+    (-1, -1, 0, 0): "it is turned by 180°",
+    **{
+        (zoom, zoom, x, y): "it is shifted" if zoom == 1 else f"it has a {'wider' if zoom > 1 else 'narrower'} view"
+        for zoom, x, y in itertools.product((1, 0.75, 1.25, 1.5), OFFSETS, OFFSETS)
+        if (zoom, x, y) != (1, 0, 0) and (not (x and y) or (zoom == 1 and max(abs(x), abs(y)) < 0.15))
+    },
+}
+"""A gain and an offset along each axis, with the image spanning one unit."""
+ADVICE = "Register it to the colour camera, as `rs.align` does for a RealSense."
+
+
+def check_registration(nearness: Array, readings: Readings) -> None:
+    if len(readings) < FEWEST:
+        return
+    readings, size = readings.sample(MOST), np.array(readings.size, np.float32)
+    coarse = resize_nearest(nearness, grid_size(readings.size, 160 * 120))
+    predicted = -np.log(np.maximum(coarse, 0.1 * np.median(coarse) + 0.01 * coarse.max() + 1e-12))
+    moves, places = np.array([(1, 1, 0, 0), *MOVES], np.float32)[:, None], (readings.xy + 0.5) / size - 0.5
+    moved = places * moves[..., :2] + moves[..., 2:]
+    found = look_up(predicted, (moved + 0.5) * size - 0.5, readings.size)
+
+    # Nearly every image has a floor that recedes upwards, so a ramp is no evidence.
+    ramps = np.linalg.qr(np.column_stack([places, np.ones(len(places), np.float32)]))[0]
+    measured = readings.log_depth.clip(*np.percentile(readings.log_depth, [2, 98]))
+    measured, found = (values - values @ ramps @ ramps.T for values in (measured, found))
+    if min(measured.std(), found[0].std()) < FLAT:
+        return
+    correlations = found @ measured / (np.linalg.norm(found, axis=1) * np.linalg.norm(measured) + 1e-9)
+    unexplained, best = 1 - correlations.clip(min=0) ** 2, int(correlations[1:].argmax())
+    if correlations[0] < -0.6:
+        raise DepthcliError("its values grow towards the camera, as disparity does. A guide must be depth.")
+    if unexplained[0] > GOOD_FIT and unexplained[1 + best] < FAR_BETTER * unexplained[0]:
+        raise DepthcliError(f"it is not registered to the image: {list(MOVES.values())[best]}. {ADVICE}")
+    if unexplained[0] > NO_FIT and found[0].std() > 3 * FLAT:
+        raise DepthcliError(f"it does not show what the image shows. Is it another frame's? If not: {ADVICE}")

@@ -1,0 +1,76 @@
+"""What each stage has found, kept on disk: a stopped run loses none of it, and memory does not grow with the clip."""
+
+import shutil
+import threading
+from collections.abc import Callable
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from depthcli.geometry.arrays import Array, size_of
+from depthcli.geometry.camera import Camera
+from depthcli.io.files import writing
+
+KEPT_FRAMES = 48
+Arrays = dict[str, Array]
+
+
+class Observation(NamedTuple):
+    """One frame, at a small size."""
+
+    camera: Camera
+    """Of `texture` and `corners`."""
+    texture: Array
+    """Local contrast, as bytes."""
+    corners: Array
+    nearness: Array
+    """Predicted inverse depth, at half the size. Zero is the sky."""
+    colours: Array
+    full_camera: Camera
+
+    @property
+    def map_camera(self) -> Camera:
+        return self.camera.resized(size_of(self.nearness))
+
+
+class Workspace:
+    def __init__(self, root: Path, digest: str) -> None:
+        """What lies in `root` for other inputs or settings is dropped."""
+        self.folder = root / digest
+        for stale in root.glob("*"):
+            if stale.is_dir() and stale != self.folder:
+                shutil.rmtree(stale)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.observation = lru_cache(KEPT_FRAMES)(self._observation)
+        self.map = lru_cache(KEPT_FRAMES)(self._map)
+
+    def has(self, name: str) -> bool:
+        return (self.folder / f"{name}.npz").exists()
+
+    def save(self, name: str, arrays: Arrays) -> None:
+        with writing(draft := self.folder / f"partial-{threading.get_ident()}.npz"):
+            np.savez(draft, allow_pickle=False, **arrays)
+            draft.replace(self.folder / f"{name}.npz")
+
+    def load(self, name: str, *only: str) -> Arrays:
+        with np.load(self.folder / f"{name}.npz") as stored:
+            return {key: stored[key] for key in only or stored}
+
+    def once(self, name: str, compute: Callable[[], Arrays]) -> Arrays:
+        if not self.has(name):
+            self.save(name, compute())
+        return self.load(name)
+
+    def _observation(self, frame: int) -> Observation:
+        found = self.load(f"frame-{frame}")
+        *values, width, height = found["camera"].tolist()
+        full = Camera(*values, int(width), int(height))  # type: ignore[call-arg, arg-type]
+        return Observation(
+            full.resized(size_of(found["texture"])), found["texture"], found["corners"], found["nearness"],
+            found["colours"], full,
+        )  # fmt: skip
+
+    def _map(self, name: str) -> Array:
+        return self.load(name)["values"]
