@@ -2,6 +2,7 @@
 
 import struct
 import zlib
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from PIL import Image
 import depthcli
 from depthcli.io.images import encode_image
 from depthcli.io.maps import write_exr, write_pfm
+from depthcli.io.video_writer import VideoWriter
 
 TINY_DATA = {"rooms": 16, "resolution": "64x48"}
 TINY_RUN = {
@@ -109,3 +111,10 @@ def tiny_dinov2(folder="encoder", **settings):
         folder
     )
     return folder
+
+
+def write_clip(path, frames):
+    with VideoWriter(Path(path), Fraction(10)) as writer:
+        for index, frame in enumerate(frames):
+            writer.write(index / 10, frame)
+    return path

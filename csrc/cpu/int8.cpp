@@ -21,9 +21,7 @@ constexpr int64_t kBandRows = 48;
 #ifdef __AVX512VNNI__
 constexpr int kRows = 6, kVectors = 4;
 DEPTHCLI_INLINE I add_products(I sums, I bytes, I weights) {
-  sums = I(_mm512_dpbusd_epi32(__m512i(sums), __m512i(bytes), __m512i(weights)));
-  asm("" : "+v"(sums));  // or GCC keeps some sums on the stack
-  return sums;
+  return I(_mm512_dpbusd_epi32(__m512i(sums), __m512i(bytes), __m512i(weights)));
 }
 #else
 constexpr int kRows = 4, kVectors = 2;
@@ -141,32 +139,42 @@ DEPTHCLI_INLINE Range quantise(int64_t inputs, int32_t* row, Value value) {
   return {least, step};
 }
 
+using Tile = V[kRows][kVectors];
+
+// Inlined, GCC 12 keeps some of its sums on the stack.
+__attribute__((noinline)) void multiply_tile(const int32_t* quads, const int32_t* panels, int64_t depth, Tile& tile) {
+  I sums[kRows][kVectors];
+  _Pragma("GCC unroll 8") for (auto& row : sums) _Pragma("GCC unroll 8") for (I& sum : row) sum = I{};
+  int64_t at = 0;
+  do {
+    I columns[kVectors];
+    _Pragma("GCC unroll 8") for (int v = 0; v < kVectors; ++v) {
+      columns[v] = load(panels + (v * kLanes / kPanel * depth + at) * kPanel + v * kLanes % kPanel);
+    }
+    _Pragma("GCC unroll 8") for (int row = 0; row < kRows; ++row) {
+      const I bytes = I{} + quads[row * depth + at];
+      _Pragma("GCC unroll 8") for (int v = 0; v < kVectors; ++v) {
+        sums[row][v] = add_products(sums[row][v], bytes, columns[v]);
+      }
+    }
+  } while (++at < depth);
+  _Pragma("GCC unroll 8") for (int row = 0; row < kRows; ++row) {
+    _Pragma("GCC unroll 8") for (int v = 0; v < kVectors; ++v) tile[row][v] = convert<float>(sums[row][v]);
+  }
+}
+
 // Calls finish(row, output, products), with the weights' scale applied. `quads` has room for whole tiles.
 template <class Finish>
 DEPTHCLI_INLINE void multiply(const int32_t* quads, int64_t rows, const Packed weights, Finish finish) {
   const int64_t depth = weights.inputs / 4;
   for (int64_t output = 0; output < weights.outputs; output += kVectors * kLanes) {
-    const int32_t* panels = weights.quads + output * depth;
     for (int64_t top = 0; top < rows; top += kRows) {
-      I sums[kRows][kVectors];
-      _Pragma("GCC unroll 8") for (auto& row : sums) _Pragma("GCC unroll 8") for (I& sum : row) sum = I{};
-      _Pragma("GCC unroll 2") for (int64_t at = 0; at < depth; ++at) {
-        I columns[kVectors];
-        _Pragma("GCC unroll 8") for (int v = 0; v < kVectors; ++v) {
-          columns[v] = load(panels + (v * kLanes / kPanel * depth + at) * kPanel + v * kLanes % kPanel);
-        }
-        _Pragma("GCC unroll 8") for (int row = 0; row < kRows; ++row) {
-          const I bytes = I{} + quads[(top + row) * depth + at];
-          _Pragma("GCC unroll 8") for (int v = 0; v < kVectors; ++v) {
-            sums[row][v] = add_products(sums[row][v], bytes, columns[v]);
-          }
-        }
-      }
-      _Pragma("GCC unroll 8") for (int row = 0; row < kRows; ++row) {
-        if (top + row >= rows) break;
+      Tile tile;
+      multiply_tile(quads + top * depth, weights.quads + output * depth, depth, tile);
+      for (int row = 0; row < kRows && top + row < rows; ++row) {
         _Pragma("GCC unroll 8") for (int v = 0; v < kVectors; ++v) {
           const int64_t at = output + v * kLanes;
-          finish(top + row, at, convert<float>(sums[row][v]) * load(weights.scales + at));
+          finish(top + row, at, tile[row][v] * load(weights.scales + at));
         }
       }
     }

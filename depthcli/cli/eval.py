@@ -153,10 +153,8 @@ def command(
         for path, check in ((csv, check_csv_path), (worst, check_sheet_path)):
             if path:
                 check(path)
-        settings = {"device": group and str(group.device), "precision": precision} | parameters.given(
-            options, parameters.MODEL
-        )
-        predictors = [depthcli.load(name, **settings) for name in models]
+        device, model_options = str(group.device) if group else None, parameters.given(options, parameters.MODEL)
+        predictors = [depthcli.load(name, device=device, precision=precision, **model_options) for name in models]
         from_models = _model_predictions(predictors, same_view, guides, video, reconstruct) if predictors else []
         has_disparity = not predictors and prediction_files(predictions[0], Kind.DISPARITY.task)
         task = (predictors[0].kind if predictors else Kind.DISPARITY if has_disparity else Kind.DEPTH).task

@@ -63,7 +63,8 @@ class VideoPredictions(SequencePredictions):
     def predict_sequence(self, frames: list[Frame]) -> Iterator[Predicted]:
         stabilise, before = Stabiliser(self.kind), None
         for frame, raw in zip(frames, self.predictor.map(self.predict, frames, len(frames)), strict=True):
-            prediction, pose, metrics = stabilise(raw) if self.stabilised else raw, np.asarray(frame.pose), {}
+            prediction, pose = stabilise(raw) if self.stabilised else raw, np.asarray(frame.pose)
+            metrics: dict[str, float] = {}
             if before and before[0].shape == prediction.values.shape:
                 metrics = steadiness(before[0], prediction.values, np.linalg.inv(pose) @ before[1], prediction.camera)
             before = prediction.values, pose
@@ -81,7 +82,7 @@ class Reconstructions(SequencePredictions):
         shots = [Shot(str(at), at) for at in range(len(frames))]
         footage, request = (
             Footage(shots, lambda: map(Frame.read_image, frames), []),
-            Request(camera and as_calibration(camera)),
+            Request(as_calibration(camera) if camera else None),
         )
         with tempfile.TemporaryDirectory() as folder:
             try:

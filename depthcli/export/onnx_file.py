@@ -12,7 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from depthcli.errors import DepthcliError, UsageError, require
-from depthcli.export.resizing import AFTER_NETWORK, OPSET, before_network
+from depthcli.export.int8 import quantised
+from depthcli.export.resizing import OPSET, after_network, before_network
 from depthcli.geometry.camera import USUAL_FOV, Camera
 from depthcli.inference.familiarity import with_scene_scale
 from depthcli.inference.loading import load
@@ -28,7 +29,7 @@ from depthcli.plugin.sizing import InputSizing
 from depthcli.plugin.tensors import Views
 
 CHECKED_SIZES = ((640, 480), (333, 411))
-TOLERANCE = 5e-3
+TOLERANCE, INT8_TOLERANCE = 5e-3, 0.1
 """Of the mean value. The two resize images with different rounding."""
 
 
@@ -45,7 +46,7 @@ class _Sizes(nn.Module):
         factors = torch.cat([wanted / sides, sides.new_ones(1)]).float()
         corner = torch.tensor([[0, 0, 0.5], [0, 0, 0.5], [0, 0, 0]])
         camera = (intrinsics + corner) * factors[:, None] - corner
-        return {"sides": wanted.flip(0).long(), "camera": camera[None], "widening": 1 / factors[:1]}
+        return {"sides": wanted.flip(0).long(), "camera": camera, "widening": 1 / factors[:1]}
 
 
 class _Traced(nn.Module):
@@ -81,25 +82,33 @@ def _trace(module: nn.Module, arguments: tuple[Any, ...], names: list[str], shap
     return require("onnx", "onnx").compose.add_prefix(proto, prefix)
 
 
-def _trace_network(runtime: TorchRuntime, stored: StoredModel, sizing: InputSizing) -> Any:
+def _trace_network(runtime: TorchRuntime, stored: StoredModel, sizing: InputSizing, batch: dict[int, Any]) -> Any:
     card, size = stored.card, sizing(CHECKED_SIZES[0])
-    camera = torch.from_numpy(Camera.from_long_fov(USUAL_FOV, size).matrix)[None]
-    inputs = [as_batch(values, runtime.device).contiguous() for values in probe_inputs(size, card.reads).values()]
+    camera = torch.from_numpy(Camera.from_long_fov(USUAL_FOV, size).matrix).repeat(1 + len(batch), 1, 1)
+    inputs = [
+        torch.cat([as_batch(one, runtime.device)] * len(camera)).contiguous()
+        for one in probe_inputs(size, card.reads).values()
+    ]
     rows, columns = (sizing.multiple * torch.export.Dim(name) for name in ("rows", "columns"))
-    shapes = [None if sizing.fixed else {batch.ndim - 2: rows, batch.ndim - 1: columns} for batch in inputs]
+    shapes = [batch | ({} if sizing.fixed else {one.ndim - 2: rows, one.ndim - 1: columns}) or None for one in inputs]
     names = ["camera", "widening", *(f"{key}_view" for key in card.reads)]
     return _trace(
-        _Traced(runtime.network, stored), (camera, torch.ones(1), inputs), names, (None, None, shapes), "net/"
+        _Traced(runtime.network, stored), (camera, torch.ones(1), inputs), names, (batch or None, None, shapes), "net/"
     )
 
 
-def _assemble(predictor: Predictor, runtime: TorchRuntime) -> Any:
+def _assemble(predictor: Predictor, runtime: TorchRuntime, batched: bool, int8: bool) -> Any:
     onnx, _ = require("onnx", "onnx"), require("onnxscript", "onnx")
     card, helper = predictor.card, onnx.helper
     sizing = replace(runtime.sizing, longest=runtime.network.longest_exported or runtime.sizing.longest)
-    sizes = _trace(_Sizes(sizing), (torch.tensor([480, 640]), torch.eye(3)), ["full", "intrinsics"], None, "sizes/")
-    network = _trace_network(runtime, predictor.stored, sizing)
-    before, after = (onnx.parser.parse_model(text).graph for text in (before_network(card.reads), AFTER_NETWORK))
+    batch = {0: torch.export.Dim("batch")} if batched else {}
+    example = torch.tensor([480, 640]), torch.eye(3).repeat(1 + len(batch), 1, 1)
+    sizes = _trace(_Sizes(sizing), example, ["full", "intrinsics"], (None, batch or None), "sizes/")
+    network = _trace_network(runtime, predictor.stored, sizing, batch)
+    network = quantised(network, card.model) if int8 else network
+    before, after = (
+        onnx.parser.parse_model(text).graph for text in (before_network(card.reads, batched), after_network(batched))
+    )
     extras = list(network.graph.output[1:])
     finals = {out.name: output_name(out.name.removeprefix("net/"), card.reads) for out in extras}
 
@@ -107,18 +116,17 @@ def _assemble(predictor: Predictor, runtime: TorchRuntime) -> Any:
         return [helper.make_node("Identity", [source], [target]) for source, target in pairs]
 
     nodes = [
-        helper.make_node("Shape", ["image"], ["image_size"], end=2),
-        *joins(("image_size", "sizes/full"), ("intrinsics", "sizes/intrinsics")), *sizes.graph.node,
-        *joins(("sizes/sides", "sides")), *before.node,
+        helper.make_node("Shape", ["image"], ["image_size"], start=-3, end=-1), before.node[0],
+        *joins(("image_size", "sizes/full"), ("intrinsics_batch", "sizes/intrinsics")), *sizes.graph.node,
+        *joins(("sizes/sides", "sides")), *before.node[1:],
         *joins(("sizes/camera", "net/camera"), ("sizes/widening", "net/widening")),
         *joins(*((f"{key}_view", f"net/{key}_view") for key in card.reads)), *network.graph.node,
         *joins(("net/finished", "finished"), *finals.items()), *after.node,
     ]  # fmt: skip
     for output in extras:
         output.name = finals[output.name]
-    inputs = [*before.input[1:], helper.make_tensor_value_info("intrinsics", onnx.TensorProto.FLOAT, (3, 3))]
     constants = [tensor for graph in (sizes.graph, before, network.graph, after) for tensor in graph.initializer]
-    graph = helper.make_graph(nodes, card.model, inputs, [*after.output, *extras], constants)
+    graph = helper.make_graph(nodes, card.model, before.input[1:], [*after.output, *extras], constants)
     whole = helper.make_model(
         graph, opset_imports=network.opset_import, ir_version=network.ir_version, producer_name="depthcli",
         functions=network.functions,
@@ -146,17 +154,19 @@ def _difference(predictor: Predictor, exported: Predictor) -> float:
     return max(differences) if all(map(math.isfinite, differences)) else math.inf
 
 
-def export_onnx(model: str | Path, out: str | Path, **options: Any) -> float:
+def export_onnx(
+    model: str | Path, out: str | Path, *, int8: bool = False, batch: bool = False, **options: Any
+) -> float:
     """Returns the largest mean difference from torch, as a share of the mean value."""
     if Path(out).suffix.lower() != ".onnx":
         raise UsageError(f"{out}: the name of an export must end in .onnx.")
     predictor = load(model, device="cpu", precision="float32", **options)
     if not isinstance(predictor.runtime, TorchRuntime) or not predictor.card.exportable:
         raise UsageError(f"{model} cannot be exported: part of it runs outside torch.")
-    proto = _assemble(predictor, predictor.runtime)
+    proto = _assemble(predictor, predictor.runtime, batch, int8)
     with replacing(Path(out)) as draft:
         draft.write_bytes(_with_checksum(proto.SerializeToString()))
         difference = _difference(predictor, load(draft, device="cpu"))
-        if difference > TOLERANCE:
+        if difference > (INT8_TOLERANCE if int8 else TOLERANCE):
             raise DepthcliError(f"The export of {model} differs from torch by {difference:.2%}, so it was not kept.")
     return difference

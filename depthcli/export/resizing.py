@@ -12,40 +12,46 @@ OPSET = 18
 HEADER = f'<ir_version: 10, opset_import: ["" : {OPSET}]>'
 
 
-def before_network(reads: Sequence[str]) -> str:
-    """From (H, W, 3) bytes and (H, W) or (H, W, C) floats, to what `Views` holds at the size `wanted`."""
+def before_network(reads: Sequence[str], batched: bool) -> str:
+    """From (H, W, 3) bytes, (H, W) or (H, W, C) floats and K, to what `Views` holds at the size `sides`."""
+    lead = "batch, " if batched else ""
     inputs, outputs, steps = [], [], []
+    to_batch = "{0}_batch = Identity ({0})" if batched else "{0}_batch = Unsqueeze ({0}, first)"
     for key in reads:
+        steps.append(to_batch.format(key))
         channels = field_type(key).channels
         last, first = (f", {channels}", f"{channels}, ") if channels > 1 else ("", "")
-        outputs.append(f"float[1, {first}h, w] {key}_view")
+        outputs.append(f"float[n, {first}h, w] {key}_view")
         if split_key(key)[0] == "image":
-            inputs.append(f"uint8[height, width, 3] {key}")
+            inputs.append(f"uint8[{lead}height, width, 3] {key}")
             steps.append(f"""
-                {key}_float = Cast <to = 1> ({key})
-                {key}_planes = Transpose <perm = [2, 0, 1]> ({key}_float)
-                {key}_batch = Unsqueeze ({key}_planes, first)
-                {key}_small = Resize <mode = "linear", antialias = 1, exclude_outside = 1> ({key}_batch, , , size)
+                {key}_float = Cast <to = 1> ({key}_batch)
+                {key}_planes = Transpose <perm = [0, 3, 1, 2]> ({key}_float)
+                {key}_small = Resize <mode = "linear", antialias = 1, exclude_outside = 1> ({key}_planes, , , size)
                 {key}_bytes = Round ({key}_small)
                 {key}_view = Div ({key}_bytes, white)""")
         else:
-            inputs.append(f"float[height, width{last}] {key}")
+            inputs.append(f"float[{lead}height, width{last}] {key}")
             steps.append(f"""
-                {key}_small = Resize <nearest_mode = "round_prefer_ceil", axes = [0, 1]> ({key}, , , sides)
-                {key}_planes = Transpose <perm = {[2, 0, 1] if channels > 1 else [0, 1]}> ({key}_small)
-                {key}_view = Unsqueeze ({key}_planes, first)""")
+                {key}_small = Resize <nearest_mode = "round_prefer_ceil", axes = [1, 2]> ({key}_batch, , , sides)
+                {key}_view = Transpose <perm = {[0, 3, 1, 2] if channels > 1 else [0, 1, 2]}> ({key}_small)""")
     return f"""{HEADER}
-    before (int64[2] sides, {", ".join(inputs)}) => ({", ".join(outputs)})
-    <float white = {{255}}, int64[1] first = {{0}}, int64[2] planes = {{1, 3}}> {{
-        size = Concat <axis = 0> (planes, sides)
-        {"".join(steps)}
+    before (int64[2] sides, {", ".join(inputs)}, float[{lead}3, 3] intrinsics) => ({", ".join(outputs)})
+    <float white = {{255}}, int64[1] first = {{0}}, int64[1] three = {{3}}> {{
+        {to_batch.format("intrinsics")}
+        count = {"Shape <end = 1> (image)" if batched else "Constant <value_ints = [1]> ()"}
+        size = Concat <axis = 0> (count, three, sides)
+        {" ".join(steps)}
     }}"""
 
 
-AFTER_NETWORK = f"""{HEADER}
-    after (float[1, p, q] finished, int64[2] image_size) => (float[height, width] values, float[1, p, q] coarse)
+def after_network(batched: bool) -> str:
+    return f"""{HEADER}
+    after (float[n, p, q] finished, int64[2] image_size)
+    => (float[{"batch, " if batched else ""}height, width] values, float[{"batch" if batched else 1}, p, q] coarse)
     <int64[1] batch_axis = {{0}}> {{
         coarse = Identity (finished)
-        one_map = Squeeze (coarse, batch_axis)
-        values = Resize <mode = "linear"> (one_map, , , image_size)
+        whole_size = Concat <axis = 0> (count, image_size)
+        enlarged = Resize <mode = "linear"> (coarse, , , whole_size)
+        values = {"Identity (enlarged)" if batched else "Squeeze (enlarged, batch_axis)"}
     }}"""

@@ -75,10 +75,10 @@ class Warp:
         images = torch.addcmul(tones[:, 3:], pixels, tones[:, :3] / 255).clamp_(0, 1)
         for index in np.flatnonzero(self.greys):
             images[index] = images[index].mean(0)
-        for index, kernel in enumerate(self.blurs):
+        for image, kernel in zip(images, self.blurs, strict=False):
             if kernel is not None:
-                padded = pad(images[index], [len(kernel) // 2] * 4, "replicate")
-                images[index] = conv2d(padded, self.tensor(kernel).expand(3, 1, -1, -1), groups=3)
+                padded = pad(image, [len(kernel) // 2] * 4, "replicate")
+                image[:] = conv2d(padded, self.tensor(kernel).expand(3, 1, -1, -1), groups=3)
         return images.contiguous(memory_format=torch.channels_last)
 
     @cached_property

@@ -11,7 +11,7 @@ from depthcli.geometry.resize import resize_nearest
 from depthcli.guiding.bending import bend
 from depthcli.guiding.fitting import fit_inverse
 from depthcli.guiding.nudging import nudged
-from depthcli.guiding.outliers import GAP, find_islands, find_outliers
+from depthcli.guiding.outliers import GAP, components, find_islands, find_outliers
 from depthcli.guiding.propagation import Propagation
 from depthcli.guiding.readings import Readings, cells_of, centres, grid_size, look_up
 
@@ -74,9 +74,8 @@ def _without_outliers(guide: Array, log_depth: Array) -> Array:
 def _true_sky(sky: Array, readings: Readings) -> Array | None:
     if not sky.any():
         return None
-    _, labels, statistics, _ = cv2.connectedComponentsWithStats(sky.view(np.uint8))
-    counts = np.bincount(readings.look_up(labels), minlength=len(statistics))
-    density = counts / np.maximum(statistics[:, cv2.CC_STAT_AREA], 1)
+    labels, areas = components(sky)
+    density = np.bincount(readings.look_up(labels), minlength=len(areas)) / np.maximum(areas, 1)
     stays = density <= SOLID_SKY * density[0]
     return sky if stays[1:].all() else stays[labels]
 
@@ -153,7 +152,8 @@ def _fill(image: Array, found: Prepared, exact: Readings, spacing: float, on_gui
     correction = coarse - look_up(found.log_depth, everywhere, size).reshape(coarse.shape)
     # Where the correction is smooth, the prediction's own detail is right. Where the result is, it needs none.
     disagreement = _steps(correction) / EDGE_STEP
-    log_depth, corrected = cv2.resize(coarse, size), cv2.resize(correction, size)
+    log_depth: Array = cv2.resize(coarse, size)
+    corrected: Array = cv2.resize(correction, size)
     corrected += found.log_depth
     corrected -= log_depth
     corrected *= cv2.resize((1.5 - 2 * disagreement).clip(0, 1), size)

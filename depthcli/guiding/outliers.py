@@ -43,11 +43,17 @@ def find_outliers(suspects: Readings, others: Readings, log_depth: Array) -> Arr
     return found
 
 
+def components(mask: Array) -> tuple[Array, Array]:
+    """A label for each pixel, and each label's area. Label 0 is all that lies outside the mask."""
+    _, labels, statistics, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8))
+    return labels, statistics[:, cv2.CC_STAT_AREA]
+
+
 def find_islands(guide: Array, log_depth: Array) -> Array:
     """Booleans: small patches amid holes, far from where all the rest puts them. Reflections make them."""
     size = size_of(log_depth)
-    _, labels, statistics, _ = cv2.connectedComponentsWithStats((guide > 0).view(np.uint8))
-    small = statistics[:, cv2.CC_STAT_AREA] < LARGEST_ISLAND * guide.size
+    labels, areas = components(guide > 0)
+    small = areas < LARGEST_ISLAND * guide.size
     small[0] = False
     is_small = small[labels]
     mainland = (guide > 0) & ~is_small
@@ -56,5 +62,5 @@ def find_islands(guide: Array, log_depth: Array) -> Array:
     islands, rest = (Readings.from_map(guide, size, mask) for mask in (is_small, mainland))
     expected = islands.look_up(log_depth) + islands.look_up(bend(log_depth, rest.sample(20_000)))
     wrong = np.bincount(labels[is_small], np.abs(islands.log_depth - expected) > 3 * GAP, len(small))
-    found: Array = (wrong > statistics[:, cv2.CC_STAT_AREA] / 2)[labels]
+    found: Array = (wrong > areas / 2)[labels]
     return found

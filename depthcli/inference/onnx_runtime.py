@@ -105,7 +105,9 @@ class OnnxRuntime(Runtime):
     def run(self, views: Views) -> Output:
         feed = {key: _as_array(key, batch) for key, batch in views.fields.items()}
         names = [output.name for output in self.session.get_outputs() if output.name != "values"]
-        arrays = self.session.run(names, feed | {"intrinsics": views.intrinsics[0].numpy()})
+        feed["intrinsics"] = views.intrinsics[0].numpy()
+        is_batched = len(self.session.get_inputs()[-1].shape) == 3
+        arrays = self.session.run(names, {key: one[None] for key, one in feed.items()} if is_batched else feed)
         found = {name.removeprefix(PREDICTED): torch.from_numpy(a) for name, a in zip(names, arrays, strict=True)}
         return Output(found.pop("coarse"), **found)  # type: ignore[arg-type]
 
@@ -116,7 +118,7 @@ def load_onnx(
     if options:
         raise UsageError(f"{path}: its options are built in, so {min(options)} cannot be set. Give it to `export`.")
     if precision not in (None, "auto", "float32"):
-        raise UsageError(f"{path}: an exported model runs in float32, not {precision}.")
+        raise UsageError(f"{path}: an exported model runs as it was exported, not in {precision}.")
     chosen = pick_device(device)
     provider = f"{chosen.type.upper()}ExecutionProvider"
     if provider not in require("onnxruntime", "onnx").get_available_providers():

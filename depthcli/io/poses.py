@@ -47,7 +47,7 @@ def read_trajectory(path: Path) -> list[Posed]:
     """A line is TUM's `time tx ty tz qx qy qz qw`, or a matrix of 12 or 16 numbers."""
     from scipy.spatial.transform import Rotation  # slow to import
 
-    rows = []
+    rows: list[list[float]] = []
     for number, line in enumerate(read_text(path).splitlines(), start=1):
         if not (fields := line.partition("#")[0].replace(",", " ").split()):
             continue

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from fractions import Fraction
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from depthcli.geometry.arrays import Array
 from depthcli.io.files import reading
@@ -34,6 +34,10 @@ class VideoFrame(NamedTuple):
     right: Array | None = None
 
 
+def _fraction(ratio: Any) -> Fraction | None:
+    return Fraction(ratio.numerator, ratio.denominator) if ratio else None
+
+
 class Video:
     """Opening it refuses a file that is cut short. `count` is the number of frames that a player shows."""
 
@@ -42,10 +46,15 @@ class Video:
 
         self.path = path
         with self._opened() as (container, stream):
-            check_size(path, square_pixel_size((stream.width, stream.height), stream.sample_aspect_ratio))
+            check_size(
+                path,
+                square_pixel_size(
+                    (stream.codec_context.width, stream.codec_context.height), _fraction(stream.sample_aspect_ratio)
+                ),
+            )
             if is_truncated(path, container.format.name):
                 raise ValueError(CUT_SHORT)
-            self.rate = stream.average_rate or Fraction(30)
+            self.rate = _fraction(stream.average_rate) or Fraction(30)
             self.times = _shown_times(container, stream, self.rate)
             self.count = len(self.times)
 
@@ -57,9 +66,9 @@ class Video:
             for index, frame in enumerate(container.decode(stream)):
                 if index % every:
                     continue
-                seconds = float(index / self.rate) if frame.pts is None else frame.time
+                seconds = float(index / self.rate) if frame.time is None else frame.time
                 if display is None:
-                    display, start = Display(frame, stream.sample_aspect_ratio), seconds
+                    display, start = Display(frame, _fraction(stream.sample_aspect_ratio)), seconds
                 yield VideoFrame(index, seconds - start, display(frame))
             if display is None:
                 raise ValueError("it has no frames")
@@ -86,7 +95,9 @@ def _shown_times(container: "InputContainer", stream: "VideoStream", rate: Fract
             continue
         incomplete.append(packet.is_corrupt)
         if not packet.is_discard:
-            times.append(float(len(times) / rate if packet.pts is None else packet.pts * packet.time_base))
+            times.append(
+                float(len(times) / rate if packet.pts is None else packet.pts * (_fraction(packet.time_base) or 0))
+            )
         if packet.is_keyframe:
             since_keyframe.clear()
         if must_decode:

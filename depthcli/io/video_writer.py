@@ -40,7 +40,7 @@ class VideoWriter:
             frame = av.VideoFrame.from_ndarray(pixels, format=LAYOUTS[pixels.shape[2:]])
             frame = self.reformatter.reformat(
                 frame,
-                format=self.stream.pix_fmt,
+                format=self.stream.codec_context.pix_fmt,
                 dst_colorspace=av.video.reformatter.Colorspace.ITU709,
                 dst_color_range="MPEG",
             )
@@ -53,9 +53,9 @@ class VideoWriter:
 
         self.container = self.closing.enter_context(av.open(str(self.path.absolute()), "w", format="mp4"))
         self.stream = self.container.add_stream("libx264", self.rate, options=self.options)
-        self.stream.codec_context.time_base = TICK
-        self.stream.height, self.stream.width = height, width
-        self.stream.pix_fmt = "yuv444p" if height % 2 or width % 2 else "yuv420p"  # 4:2:0 needs even sides
+        codec = self.stream.codec_context
+        codec.time_base, codec.height, codec.width = TICK, height, width
+        codec.pix_fmt = "yuv444p" if height % 2 or width % 2 else "yuv420p"  # 4:2:0 needs even sides
 
     @contextmanager
     def _naming_errors(self) -> Iterator[None]:

@@ -21,8 +21,10 @@ from depthcli.reconstruction.view_graph import ViewGraph
 from depthcli.reconstruction.workspace import Workspace
 
 BENT_CELLS, COMPARED_CELLS = 56 * 42, 128 * 96
-LINK_ERROR, TRIANGULATION_ERROR, STIFFNESS = 0.03, 0.02, 0.01
-"""In log depth: between two cells of one surface, and the least that a point has. Then each cell's pull to no change."""
+LINK_ERROR, TRIANGULATION_ERROR = 0.03, 0.02
+"""In log depth: between two cells of one surface, and the least that a point has."""
+STIFFNESS = 0.01
+"""Each cell's pull towards no change."""
 CORRELATION = 4
 """A corner's matches share their errors, so this many count as one."""
 AGREEMENT = 0.08

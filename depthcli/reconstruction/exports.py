@@ -71,9 +71,9 @@ def write_colmap(folder: Path, frames: Sequence[Placed], tracks: Iterable[Track]
         points.append((track, [pycolmap.TrackElement(at + 1, len(keypoints[at])) for at in track.sightings]))
         for at, xy in track.sightings.items():
             keypoints[at].append(xy)
-    for number, (one, xy) in enumerate(zip(frames, keypoints, strict=True), start=1):
+    for number, (one, pixels) in enumerate(zip(frames, keypoints, strict=True), start=1):
         name = (one.name + one.suffix).encode(errors="replace").decode()
-        image = pycolmap.Image(name, np.reshape(xy, (-1, 2)) + 0.5, numbers[one.camera], number)
+        image = pycolmap.Image(name, np.reshape(pixels, (-1, 2)) + 0.5, numbers[one.camera], number)
         model.add_image_with_trivial_frame(image, pycolmap.Rigid3d(np.linalg.inv(one.pose)[:3]))
     for track, elements in points:
         model.add_point3D(track.point, pycolmap.Track(elements), track.colour)

@@ -13,7 +13,7 @@ from depthcli.reconstruction.workspace import Workspace
 SAMPLED, GAPS = 16, (1, 3, 9, 27, 81)
 ENOUGH_PARALLAX = 0.08
 """A translation over the median depth."""
-CLEAR_TURN, LEAST_COSINE = np.radians(4), 0.5
+CLEAR_TURN, SHIFT_COSINE, TURN_COSINE = np.radians(4), 0.6, 0.9
 
 
 def measure_unit(workspace: Workspace, poses: dict[int, Array], guided: Collection[int]) -> float:
@@ -42,10 +42,8 @@ def measure_unit(workspace: Workspace, poses: dict[int, Array], guided: Collecti
     turns = [np.array([cv2.Rodrigues(motion[:3, :3])[0][:, 0] for motion in motions]) for motions in (ours, theirs)]
     moved = (np.array(weights) > ENOUGH_PARALLAX / 2) & theirs[:, :3, 3].any(1)
     turned = np.linalg.norm(turns[0], axis=1) > CLEAR_TURN
-    if (
-        min(_agreement(ours[moved, :3, 3], theirs[moved, :3, 3]), _agreement(turns[0][turned], turns[1][turned]))
-        < LEAST_COSINE
-    ):
+    shifts_agree = _agreement(ours[moved, :3, 3], theirs[moved, :3, 3]) > SHIFT_COSINE
+    if not (shifts_agree and _agreement(turns[0][turned], turns[1][turned]) > TURN_COSINE):
         raise DepthcliError(
             "The poses do not move as the frames do. A trajectory must be camera to world, with x right, y down and "
             "z forward, and be for these frames."

@@ -20,7 +20,7 @@ ROUND_TRIP, LARGEST_DIFFERENCE = 0.7, 26
 """Pixels, and the mean difference between two windows of texture."""
 TRACKING = {"winSize": (15, 15), "criteria": (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 8, 0.03)}
 FEATURES, LOWE_RATIO, FEWEST_FEATURES = 700, 0.85, 12
-FLOW_PIXELS = 160 * 120
+FLOW_PIXELS, MARGIN = 160 * 120, 4
 
 
 class Matches(NamedTuple):
@@ -43,11 +43,15 @@ def nearness_at(frame: Observation, xy: Array) -> Array:
     return look_up(frame.nearness, xy, frame.camera.size)
 
 
+def _inside(xy: Array, frame: Observation) -> Array:
+    return np.asarray(((xy > MARGIN) & (xy < np.subtract(frame.camera.size, MARGIN + 1))).all(1))
+
+
 def where_seen(first: Observation, second: Observation, motion: Array) -> tuple[Array, Array]:
     """Where the first's corners would lie in the second, and which of them are in view."""
     x, y, _ = rays_of(first.corners, first.camera).T
     xy = np.stack(reproject(x, y, nearness_at(first, first.corners), motion, second.camera)[:2], axis=1)
-    return xy, ((xy > 3) & (xy < np.subtract(second.camera.size, 4))).all(1)
+    return xy, _inside(xy, second)
 
 
 def match(first: Observation, second: Observation, motion: Array | None) -> Matches | None:
@@ -66,10 +70,7 @@ def match(first: Observation, second: Observation, motion: Array | None) -> Matc
     starts, ends, candidates = starts[kept], ends[kept], corners[kept]
     back, *_ = cv2.calcOpticalFlowPyrLK(warped, first.texture, ends, None, maxLevel=2, **TRACKING)  # type: ignore[call-overload]
     found = np.column_stack([map_coordinates(along, ends.T[::-1], order=1) for along in (x, y)])
-    kept = (np.hypot(*(back - starts).T) < ROUND_TRIP) & (
-        (found > 3) & (found < np.subtract(second.camera.size, 4))
-    ).all(1)
-    kept &= ((ends > 4) & (ends < np.subtract(first.camera.size, 5))).all(1)
+    kept = (np.hypot(*(back - starts).T) < ROUND_TRIP) & _inside(found, second) & _inside(ends, first)
     if kept.sum() < FEWEST_MATCHES:
         return None
 
@@ -123,7 +124,7 @@ def motion_by_features(first: Observation, second: Observation, ours: Features, 
         return None
     points = rays_of(ours.xy[kept], first.camera) / nearness[kept, None]
     solved, turn, shift, inliers = cv2.solvePnPRansac(
-        points, theirs.xy[nearest[kept]], second.camera.matrix, None, iterationsCount=300, reprojectionError=8,  # type: ignore[arg-type]
+        points, theirs.xy[nearest[kept]], second.camera.matrix, None, iterationsCount=300, reprojectionError=8,
         flags=cv2.SOLVEPNP_AP3P,
     )  # fmt: skip
     return as_pose(turn, shift) if solved and len(inliers) >= FEWEST_FEATURES and np.isfinite(shift).all() else None

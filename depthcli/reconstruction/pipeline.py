@@ -1,8 +1,5 @@
 """Reconstructs a scene from a video or a folder of images."""
 
-import logging
-import math
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +17,6 @@ from depthcli.reconstruction.scene import Scene
 from depthcli.reconstruction.scene_folder import SceneFolder
 from depthcli.reconstruction.stages import Stages
 from depthcli.reconstruction.workspace import Workspace
-
-GUIDED_UNIT = 1.1
-"""Given poses whose unit is further than this factor from a guide's metre are brought to metres."""
 
 
 def reconstruct(
@@ -62,12 +56,10 @@ def reconstruct_footage(
 ) -> Scene:
     if predictor.card.reads != ("image",) or predictor.kind.grows_nearer:
         raise UsageError(
-            f"A reconstruction needs depth with a true shape from one image, and {predictor.name} gives {predictor.kind.unit}."
+            f"Reconstructing needs true shapes from single images; {predictor.name} gives {predictor.kind.unit}."
         )
     files = [*footage.files, *(shot.guide for shot in footage.shots if shot.guide)]
-    shots = [
-        replace(shot, guide=None, pose=None if shot.pose is None else shot.pose.tolist()) for shot in footage.shots
-    ]  # type: ignore[arg-type]
+    shots = [(shot.name, shot.calibration, None if shot.pose is None else shot.pose.tolist()) for shot in footage.shots]
     digest = settings_digest(predictor, request, shots, [(p.name, p.stat().st_size, p.stat().st_mtime) for p in files])
     if record := folder.finished(digest):
         return Scene(folder.path, record)
@@ -81,11 +73,8 @@ def reconstruct_footage(
         stages.densify(graph, solution)
         mesh = stages.fuse(graph, solution)
 
-        scale = 1 / unit if stages.given else stages.refocused_scale(graph, solution)
-        if stages.guided and abs(math.log(unit)) > math.log(GUIDED_UNIT):
-            scale = 1
-            logging.getLogger("depthcli").warning("The poses were scaled by %.4g, to the guide's metres.", unit)
-        kind = Kind.DEPTH if stages.is_metric(graph, unit) else Kind.RELATIVE
+        scale, is_metric = stages.final_scale(graph, solution, unit)
+        kind = Kind.DEPTH if is_metric else Kind.RELATIVE
         names = write_scene(stages, graph, solution, mesh, scale, kind, title)
         camera = solution.refined(stages.workspace.observation(min(graph.poses)).full_camera)
         record = {
@@ -93,7 +82,7 @@ def reconstruct_footage(
             "placed": len(graph.poses), "keyframes": len(graph.keyframes), "guided": len(stages.guided),
             "unplaced": {footage.shots[frame].name: cause for frame, cause in sorted(stages.unplaced.items())},
             "poses": "given" if stages.given else "estimated", "size": camera.size, "intrinsics": camera.values,
-            "intrinsics_source": str(stages.facts[min(graph.poses)]["camera_source"]) if stages.knows_focal else "estimated",
+            "intrinsics_source": "given" if stages.knows_focal else "estimated",
             "vertices": len(mesh.points), "faces": len(mesh.faces), "settings": digest,
         }  # fmt: skip
         return Scene(folder.path, folder.publish(stages.workspace.folder, names, record))

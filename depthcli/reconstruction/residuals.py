@@ -20,7 +20,7 @@ SHARED = 5
 distortion, and a rolling shutter's readout time."""
 FIRST_NODE = 6 + SHARED
 PIXEL_ERROR, DEPTH_ERROR, AGREEMENT_ERROR = 0.35, 0.08, 0.04
-"""Of a match in pixels; of one point's log depth; and between two frames' log depths, whose errors are not independent."""
+"""Of a match, in pixels; of one point's log depth; and between two frames' log depths."""
 NOISE_GAIN = 2.0
 
 

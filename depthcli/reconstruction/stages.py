@@ -1,5 +1,6 @@
 """The stages of one reconstruction, each of which keeps what it finds."""
 
+import logging
 import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
@@ -31,8 +32,8 @@ VOXELS_TO_THE_MEDIAN, FARTHEST_FUSED = 90, 4
 LEAST_SUPPORT, SMALLEST_PIECE = 0.45, 150
 MOST_FUSED_OF_FEW = 24
 REFOCUSED_FRAMES = 4
-SAME_UNIT = 1.35
-"""Given poses are in metres if their unit is within this factor of the model's metre."""
+SAME_UNIT, GUIDED_UNIT = 1.35, 1.15
+"""Given poses are in metres if their unit is within this factor of the model's metre, or of a guide's."""
 
 
 @dataclass
@@ -130,9 +131,9 @@ class Stages:
 
         return Solution(**self.workspace.once("solution", solve))
 
-    def refocused_scale(self, graph: ViewGraph, solution: Solution) -> float:
+    def _refocused_scale(self, graph: ViewGraph, solution: Solution) -> float:
         """How the model's metres change once it is told the focal length that was found."""
-        if self.knows_focal or self.guided:
+        if self.knows_focal:
             return 1
         ratios = []
         for frame in graph.keyframes[:: 1 + len(graph.keyframes) // REFOCUSED_FRAMES]:
@@ -188,11 +189,19 @@ class Stages:
 
         return Mesh(**self.workspace.once("mesh", build))
 
-    def is_metric(self, graph: ViewGraph, unit: float) -> bool:
-        if self.guided:
-            return True
-        familiar = np.mean([self.facts[frame]["is_metric"] for frame in graph.poses]) >= 0.5
-        return bool(familiar) and abs(math.log(unit)) < math.log(SAME_UNIT)
+    def final_scale(self, graph: ViewGraph, solution: Solution, unit: float) -> tuple[float, bool]:
+        """From the solution's unit to the scene's, and whether that is the metre."""
+        if self.guided & graph.poses.keys():
+            if abs(math.log(unit)) < math.log(GUIDED_UNIT):
+                return 1 / unit, True
+            logging.getLogger("depthcli").warning("The poses were scaled by %.4g, to the guide's metres.", unit)
+            return 1, True
+        # Matches leave the scale free, so it is set to the mean of what the model saw in all the frames.
+        metre = math.exp(solution.grids[graph.keyframes].mean()) * self._refocused_scale(graph, solution)
+        familiar = bool(np.mean([self.facts[frame]["is_metric"] for frame in graph.poses]) >= 0.5)
+        if self.given:
+            return 1 / unit, familiar and abs(math.log(unit * metre)) < math.log(SAME_UNIT)
+        return metre, familiar
 
 
 def scaled(pose: Array, factor: float) -> Array:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, permutations
 from typing import Self
 
 import numpy as np
@@ -30,6 +30,7 @@ REACHES, LONGEST_REACH = (1, -2, 3, -5, 8), 8
 """In keyframes."""
 SURE_SHARE, LOOP_SHARE = 0.4, 0.25
 LOOP_EVERY, LOOP_TRIES, BRIDGE_TRIES = 2, 2, 4
+FEW_KEYFRAMES = 12
 SKIPS = 6
 """After a frame that cannot be matched, this many later ones try the last good one."""
 
@@ -45,7 +46,8 @@ class ViewGraph:
         corners, found, motions, shares = zip(*self.edges.values(), strict=True) if self.edges else ((),) * 4
         return {
             "pairs": np.array(list(self.edges)), "ends": np.cumsum([len(one) for one in corners], dtype=int),
-            "corners": np.concatenate([np.empty(0, int), *corners]), "found": np.vstack([np.empty((0, 2), "f4"), *found]),
+            "corners": np.concatenate([np.empty(0, int), *corners]),
+            "found": np.vstack([np.empty((0, 2), "f4"), *found]),
             "motions": np.array(motions), "shares": np.array(shares), "keyframes": np.array(self.keyframes),
             "placed": np.array(list(self.poses)), "poses": np.array(list(self.poses.values())),
         }  # fmt: skip
@@ -74,9 +76,12 @@ class Matcher:
         pairs = {pair: poses for poses, keys in zip(parts, keyframes, strict=True) for pair in _nearby(poses, keys)}
         self._add("Matching", pairs, lambda pair: self._match(pair, _between(pairs[pair], pair)))
         keys = sorted(frame for part in keyframes for frame in part)
+        if given:  # a frame's predicted scale may be too far off for its pose to warp by
+            weak = [pair for pair in pairwise(keys) if pair not in self.edges or self.edges[pair].share < SURE_SHARE]
+            self._add("Tracking", [(second, first) for first, second in weak], self._match_next)
+        self._close_loops(keys, {frame: number for number, part in enumerate(parts) for frame in part})
         if given:
             return ViewGraph(self.edges, given, keys)
-        self._close_loops(keys, {frame: number for number, part in enumerate(parts) for frame in part})
         poses = max(self._connected_parts(), key=len)
         edges = {pair: matches for pair, matches in self.edges.items() if pair[0] in poses}
         return ViewGraph(edges, poses, _joined_up([frame for frame in keys if frame in poses], sorted(poses), edges))
@@ -151,7 +156,8 @@ class Matcher:
         return keyframes
 
     def _close_loops(self, keyframes: list[int], part_of: dict[int, int]) -> None:
-        if len(keyframes) <= LONGEST_REACH + 1 and len(set(part_of.values())) == 1:
+        if len(keyframes) <= FEW_KEYFRAMES:
+            self._add("Closing loops", permutations(keyframes, 2), self._match_afar)
             return
         list(
             self.progress.track(

@@ -66,7 +66,7 @@ class Workspace:
     def _observation(self, frame: int) -> Observation:
         found = self.load(f"frame-{frame}")
         *values, width, height = found["camera"].tolist()
-        full = Camera(*values, int(width), int(height))  # type: ignore[call-arg, arg-type]
+        full = Camera(*values, int(width), int(height))  # type: ignore[call-arg]
         return Observation(
             full.resized(size_of(found["texture"])), found["texture"], found["corners"], found["nearness"],
             found["colours"], full,

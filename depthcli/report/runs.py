@@ -71,7 +71,8 @@ def _scores(labels: Sequence[str], runs: Sequence[Rows]) -> list[str]:
         return _table(labels, [list(map(escape, steps)), *rows])
 
     return [
-        "<h2>Validation, first against last</h2><p>On frames that were not trained on. ↓ is better lower, and ↑ higher.</p>",
+        "<h2>Validation, first against last</h2>",
+        "<p>On frames that were not trained on. ↓ is better lower, and ↑ higher.</p>",
         f"{table(True)}<details><summary>All other scores</summary>{table(False)}</details>",
     ]
 
@@ -114,7 +115,8 @@ def write_report(folders: Sequence[RunFolder], path: Path) -> None:
     parts = [f"<h1>{' · '.join(labels)}</h1>", *(_scores(labels, validations) if any(validations) else ())]
     if charted:
         figures = (
-            f"<figure><figcaption>{escape(term(name).heading)}</figcaption>{_image(curve_svg(runs, name), 'svg+xml', 'A curve')}</figure>"
+            f"<figure><figcaption>{escape(term(name).heading)}</figcaption>"
+            f"{_image(curve_svg(runs, name), 'svg+xml', 'A curve')}</figure>"
             for name in sorted(charted, key=lambda name: name.startswith("loss_"))
         )
         legend = "Thin lines are training, and dots are validation." if any(validations) else "On the training frames."
@@ -122,7 +124,8 @@ def write_report(folders: Sequence[RunFolder], path: Path) -> None:
     for folder, label in zip(folders, labels, strict=True):
         if folder.samples.exists():
             parts.append(
-                f'<h2>Samples of {label}</h2><div class="wide">{_image(folder.samples.read_bytes(), "jpeg", "Samples")}</div>'
+                f"<h2>Samples of {label}</h2>"
+                f'<div class="wide">{_image(folder.samples.read_bytes(), "jpeg", "Samples")}</div>'
             )
     parts += [
         "<h2>Settings that differ</h2>" if differing else "<h2>Settings</h2>",

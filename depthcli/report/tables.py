@@ -8,7 +8,8 @@ from depthcli.metrics.glossary import Term, quoted, term
 from depthcli.text import printable
 
 LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": r"\textless{}",
-         ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}", "δ": r"$\delta$", "°": r"$^\circ$", "↑": r"$\uparrow$",
+         ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}",
+         "δ": r"$\delta$", "°": r"$^\circ$", "↑": r"$\uparrow$",
          "↓": r"$\downarrow$", **{sign: "\\" + sign for sign in "&%$#_{}"}}  # fmt: skip
 Cell = tuple[str, bool]
 """A number, and whether it is the best of its column."""

@@ -104,7 +104,7 @@ function sceneCloud() {
     normals: unpack(scene.normals, Int8Array),
     spacing: () => scene.spacing,
     spotOf: (at) => ({ point: [...points.subarray(3 * at, 3 * at + 3)] }),
-    start: { target: [0, 0, 0], distance: 2 * scene.radius, yaw: 0, pitch: 0.8 },
+    start: { target: [0, 0, 0], distance: 1.6 * scene.radius, yaw: 0, pitch: 0.8 },
     spans: [1, 1],
     path: scene.path,
   };

@@ -18,6 +18,9 @@ BENCHMARKS = {
     "video": "prediction:videos",
     "formats": "formats:formats",
     "stereo": "stereo:pairs",
+    "guide": "scenes:guiding",
+    "stabilise": "scenes:stabilising",
+    "reconstruct": "scenes:reconstructing",
     "onnx": "prediction:exported",
     "geometry": "geometry:geometry",
     "train": "training:training",
@@ -30,10 +33,11 @@ BENCHMARKS = {
 @click.command("bench")
 @click.argument("names", nargs=-1, type=click.Choice(list(BENCHMARKS)))
 @click.option("--nyu", type=parameters.ANY_PATH, help="Time eval on this copy of NYU, in the BTS layout.")
+@click.option("--walk", type=parameters.ANY_PATH, help="Time reconstruct on this folder of images.")
 @parameters.device
 @parameters.as_json
-def command(names: tuple[str, ...], nyu: Path | None, device: str | None, as_json: bool) -> None:
-    """Time features beside a peer, on rendered inputs. All of them take about ten minutes.
+def command(names: tuple[str, ...], nyu: Path | None, walk: Path | None, device: str | None, as_json: bool) -> None:
+    """Time features beside a peer, on rendered inputs. All of them take 15 to 45 minutes.
 
     \b
     Example:
@@ -47,7 +51,9 @@ def command(names: tuple[str, ...], nyu: Path | None, device: str | None, as_jso
         benchmark = pkgutil.resolve_name(f"depthcli_bench.{BENCHMARKS[name]}")
         try:
             with tempfile.TemporaryDirectory() as folder:
-                rows += benchmark(Path(folder), chosen, **({"nyu": nyu} if name == "eval" else {}))
+                rows += benchmark(
+                    Path(folder), chosen, **{"eval": {"nyu": nyu}, "reconstruct": {"walk": walk}}.get(name, {})
+                )
         except Unavailable as error:
             if names:
                 raise

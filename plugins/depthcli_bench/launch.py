@@ -17,7 +17,7 @@ from depthcli.io.png import write_png
 from depthcli.kernel_bench.timing import Call, race
 from depthcli_bench.comparison import CPU, Comparison
 from depthcli_bench.inputs import pair, write_photo, write_recording
-from depthcli_bench.prediction import depth_anything_small
+from depthcli_bench.peers import depth_anything_small
 
 SCRIPT = "import depthcli; depthcli.load().predict('photo.jpg')"
 PIPELINE = """

@@ -3,13 +3,11 @@
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
 
-from depthcli.errors import require
 from depthcli.export.onnx_file import export_onnx
 from depthcli.geometry.arrays import Size
 from depthcli.geometry.camera import USUAL_FOV, Camera
@@ -18,22 +16,11 @@ from depthcli.inference.loading import load
 from depthcli.inference.predictor import Predictor
 from depthcli.kernel_bench.timing import Call
 from depthcli.plugin.tensors import Views
-from depthcli_bench.comparison import Comparison, compare, precisions
+from depthcli_bench.comparison import Comparison, compare
 from depthcli_bench.inputs import write_clip, write_photo, write_recording
+from depthcli_bench.peers import depth_anything_small, runtimes
 
 USUAL = (640, 480)
-
-
-def depth_anything_small() -> Any:
-    """With random weights, which time the same."""
-    transformers = require("transformers", "hub")
-    transformers.logging.disable_progress_bar()
-    backbone = transformers.Dinov2Config(
-        hidden_size=384, num_attention_heads=6, image_size=518, patch_size=14, out_indices=[3, 6, 9, 12],
-        reshape_hidden_states=False,
-    )  # fmt: skip
-    config = transformers.DepthAnythingConfig(backbone_config=backbone)
-    return transformers.DepthAnythingForDepthEstimation(config).eval()
 
 
 def _bare_network(predictor: Predictor, photo: Size, times: int = 1) -> Call:
@@ -53,21 +40,18 @@ def _with_default_outputs(predictor: Predictor, source: Path, out: Path) -> Call
     return lambda: predict_files(predictor, [source], out)
 
 
-@torch.inference_mode()
 def one_image(folder: Path, device: torch.device) -> Iterator[Comparison]:
     """Both sides see the same number of pixels."""
-    photo, peer = write_photo(folder / "photo.jpg", USUAL), depth_anything_small()
-    peer.save_pretrained(folder / "peer")
-    for precision in precisions(device):
-        peer.to(device, dtype := getattr(torch, precision))
-        for name, options in (("dino", {}), ("depth-anything", {"source": str(folder / "peer")})):
-            ours = load(name, device=str(device), precision=precision, **options)
-            width, height = ours.runtime.input_size(USUAL, None)
+    photo = write_photo(folder / "photo.jpg", USUAL)
+    depth_anything_small().save_pretrained(folder / "peer")
+    for name, options in (("dino", {}), ("depth-anything", {"source": str(folder / "peer")})):
+        ours = load(name, device=str(device), **options)
+        size = ours.runtime.input_size(USUAL, None)
+        for runtime, peer in runtimes(size, folder, device):
+            what = f"{name}, a 640×480 file to a map, at {size[0]}×{size[1]}"
             yield compare(
-                f"{name}, a 640×480 file to a map, at {width}×{height}, {precision}", partial(ours.predict, photo),
-                "Depth Anything V2 Small's network in transformers",
-                partial(peer, torch.randn(1, 3, height, width).to(device, dtype)), device,
-            )  # fmt: skip
+                what, partial(ours.predict, photo), f"Depth Anything V2 Small's network in {runtime}", peer, device
+            )
 
 
 def a_large_photo(folder: Path, device: torch.device) -> Iterator[Comparison]:

@@ -12,6 +12,7 @@ from unittest.mock import patch
 
 import torch
 
+from depthcli.cli.memory import keep_freed_memory
 from depthcli.data.dataset import Dataset
 from depthcli.data.opening import open_dataset
 from depthcli.kernel_bench.timing import Call
@@ -69,8 +70,8 @@ def _bare_pass(training: Training) -> Call:
 
 
 def training(folder: Path, device: torch.device) -> Iterator[Comparison]:
-    # The baseline loop is a script of its own, untouched by how depthcli sets up its process.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as script:
+    # The baseline loop is a script of its own, with the same allocator setting.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), keep_freed_memory) as script:
         for size in SIZES:
             root = write_recording(folder / str(size[0]), 32, size)
             for model in (*PLAIN_LAYERS, "dino"):

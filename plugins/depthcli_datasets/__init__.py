@@ -32,6 +32,7 @@ DATASETS = (
         Option("rooms", 400, "How many training rooms; val and test get an eighth as many.", minimum=1, maximum=10**6),
         Option("resolution", (320, 240), "The size of the images.", tuple),
         Option("room_seed", 0, "Chooses the rooms.", minimum=0),
+        Option("walk", 0, "Frames of a walk round each room, with poses; 0 for one image.", minimum=0, maximum=20_000),
         Option("clutter", 0.875, "The share of stereo pairs that show clutter, not a room.", minimum=0, maximum=1),
         Option("textures", None, "A folder of photos to cover the clutter with.", str),
         Option("backdrops", None, "Photos with depth, as `folder` reads them, to stand behind the clutter.", str),

@@ -1,16 +1,21 @@
 import numpy as np
 import pytest
+from scipy.ndimage import map_coordinates
 
 import depthcli
 from depthcli import DepthcliError
-from depthcli_datasets.synthetic.clutter import Sheet, View, _draw, render_clutter
+from depthcli.geometry.resize import resize_image
+from depthcli_datasets.synthetic.clutter import Canvas, Sheet, _draw, render_clutter
 from support import noise_image, save
 
 
 def test_both_views_of_a_slanted_sheet_show_each_point_at_its_disparity():
     columns = np.tile(np.arange(120, dtype=np.float32), (8, 1))
     sheet = Sheet(-20, 0, np.dstack([columns] * 3), np.ones_like(columns), 4 + columns / 5)
-    left, right = views = [View(np.zeros((3, 8, 80), np.float32), np.zeros((8, 80), np.float32)) for _ in range(2)]
+    left, right = views = [
+        Canvas(np.zeros((3, 8, 80), np.float32), np.zeros((8, 80), np.float32), np.zeros((8, 80), bool))
+        for _ in range(2)
+    ]
     for view, side in zip(views, (1, -1), strict=True):
         _draw(sheet, view, side, np.zeros((8, 80)), np.random.default_rng(0))
     x = np.arange(30, 80)
@@ -36,3 +41,24 @@ def test_photos_become_textures(tmp_path):
         images(textures="photos")
     save("a/0.png", noise_image(3, 2)), save("b/0.png", 255 - noise_image(3, 2))
     assert not np.array_equal(images(textures="a"), images(textures="b"))
+
+
+def test_a_photo_behind_the_clutter_matches_across_the_views_where_it_is_labelled():
+    depth = np.full((96, 128), 8, np.float32)
+    depth[30:70, 40:80] = 2
+    save("scenery/images/a.png", resize_image(noise_image(32, 24), (128, 96)))
+    save("scenery/depth/a.npy", depth)
+    frames = depthcli.open_dataset(
+        "synthetic", task="stereo", rooms=12, clutter=1, resolution="128x96", backdrops="scenery"
+    )
+    backed = [frame for frame in frames if frame.files]
+    assert 2 < len(backed) < len(frames)
+    errors = np.zeros(3)
+    for frame in backed:
+        left, right, disparity = frame.read_image().mean(2), frame.read_right().mean(2), frame.read_target()
+        rows, columns = np.nonzero((frame.read("visible") > 0) & (disparity > 0))
+        assert 0.005 < np.mean(disparity == 0) < 0.5
+        for at, offset in enumerate((-0.5, 0, 0.5)):
+            found = map_coordinates(right, [rows, columns - disparity[rows, columns] + offset], order=1, mode="nearest")
+            errors[at] += 1 - np.corrcoef(found, left[rows, columns])[0, 1]
+    assert errors.argmin() == 1

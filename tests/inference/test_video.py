@@ -1,5 +1,4 @@
 import json
-from fractions import Fraction
 from pathlib import Path
 
 import av
@@ -7,15 +6,7 @@ import numpy as np
 import pytest
 
 from depthcli.io.video import Video
-from depthcli.io.video_writer import VideoWriter
-from support import save
-
-
-def write_clip(path, frames):
-    with VideoWriter(Path(path), Fraction(10)) as writer:
-        for index, frame in enumerate(frames):
-            writer.write(index / 10, frame)
-    return path
+from support import save, write_clip
 
 
 def still_scene(count, size=(64, 48)):

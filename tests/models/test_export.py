@@ -10,7 +10,7 @@ import depthcli
 from depthcli.io.model_file import StoredModel, write_model
 from depthcli.plugin.models import build_network, new_card
 from depthcli.plugin.registry import registry
-from support import tiny_resnet
+from support import noise_image, tiny_resnet
 
 OWN_NETWORKS = [
     spec for spec, owner in registry().models if owner.package == "depthcli" and spec.recipe and not spec.pretrained
@@ -43,6 +43,7 @@ def test_every_first_party_network_exports_and_runs_without_depthcli(cli, spec):
     found = depthcli.load("m.onnx").predict(**images, intrinsics=frame.camera)
     assert found.familiarity == pytest.approx(expected.familiarity, abs=0.01)
     assert os.fsencode(Path(depthcli.__file__).parent) not in Path("m.onnx").read_bytes()
+    assert spec.name != "dino" or Path("m.onnx").stat().st_size < 100e6, "no weight is stored twice"
 
 
 def test_an_export_that_disagrees_is_not_kept(cli, tiny_run, monkeypatch):
@@ -65,3 +66,29 @@ def test_an_export_refuses_what_it_cannot_honour_and_notices_damage(cli, tiny_ru
     Path("m.onnx").write_bytes(data)
     with pytest.raises(depthcli.DepthcliError, match="damaged"):
         depthcli.load("m.onnx")
+
+
+def test_a_batch_in_int8_gives_each_images_own_map(cli, install):
+    class Wide(depthcli.Network):
+        def __init__(self):
+            super().__init__()
+            torch.manual_seed(0)
+            self.layer = torch.nn.Linear(256, 256)
+
+        def forward(self, views):
+            return self.layer(views.image.mean(1)).sigmoid() * views.zoom[:, 0]
+
+    install(spec := depthcli.ModelSpec("wide", "", Wide))
+    write_model(Path("m.safetensors"), StoredModel(new_card(spec, Wide(), {}, (256, 32)), Wide().own_weights()))
+    cli("export", "m.safetensors", "--out", "m.onnx", "--int8", "--batch")
+    assert Path("m.onnx").stat().st_size < 256 * 256 * 1.5
+    images, cameras = (
+        [noise_image(seed=seed) for seed in range(3)],
+        [depthcli.Camera.centred(f, (64, 48)) for f in (40, 60, 80)],
+    )
+    feed = {"image": np.array(images), "intrinsics": np.array([camera.matrix for camera in cameras])}
+    for image, camera, values in zip(
+        images, cameras, *onnxruntime.InferenceSession("m.onnx").run(["values"], feed), strict=True
+    ):
+        for model in ("m.safetensors", "m.onnx"):
+            np.testing.assert_allclose(values, depthcli.load(model).predict(image, intrinsics=camera).values, rtol=0.02)

@@ -1,7 +1,9 @@
+import ast
 import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import huggingface_hub.errors
@@ -102,10 +104,13 @@ def transformers_result(model, family, image, monkeypatch):
         outputs = model(
             interpolate(torch.tensor(image).permute(2, 0, 1)[None] / 127.5 - 1, (128, 128), mode="bilinear")
         )
-        focal = shape[1] / 2 / torch.tan(outputs.field_of_view.deg2rad() / 2)
-        return 1 / (interpolate(outputs.predicted_depth[None], shape, mode="bilinear")[0, 0] * shape[1] / focal).clamp(
-            1e-4, 1e4
-        )
+        source = Path(transformers.__file__).parent / "models/depth_pro/image_processing_depth_pro.py"
+        nodes = ast.walk(ast.parse(source.read_text()))
+        (method,) = (node for node in nodes if getattr(node, "name", "") == "post_process_depth_estimation")
+        modes = {2: SimpleNamespace(value="bilinear")}
+        scope = {"torch": torch, "requires_backends": lambda *_: None, "pil_torch_interpolation_mapping": modes}
+        exec("from __future__ import annotations\n" + ast.unparse(method), scope)
+        return scope[method.name](SimpleNamespace(resample=2), outputs, [shape])[0]["predicted_depth"]
     processor = transformers.AutoImageProcessor.from_pretrained("tiny")
     if family == "zoedepth" and not is_torchvision_available():
         stand_in = SimpleNamespace(

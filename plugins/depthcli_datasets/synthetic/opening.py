@@ -1,7 +1,6 @@
 """One image or pair of each rendered scene."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
@@ -17,12 +16,14 @@ from depthcli import (
     DepthcliError,
     Frame,
     Protocol,
+    UsageError,
     open_dataset,
     read_image,
     walk,
 )
+from depthcli_datasets.synthetic.cameras import standing, walking
 from depthcli_datasets.synthetic.render import Pose, Rendering, render
-from depthcli_datasets.synthetic.rooms import furnish, turn
+from depthcli_datasets.synthetic.rooms import furnish
 
 FOV = 63.3
 BASELINES = (0.06, 0.25)
@@ -38,23 +39,16 @@ def _baseline(seed: Seed) -> float:
 
 
 @lru_cache(maxsize=16)  # a frame's image, depth and normals are asked for one after another
-def _render(seed: Seed, camera: Camera, right: bool) -> Rendering:
+def _render(seed: Seed, camera: Camera, right: bool, step: int | None = None) -> Rendering:
     random = np.random.default_rng(seed)
     room = furnish(random)
-    position = room.size * random.uniform((-0.22, 0, -0.22), (0.22, 0, 0.22)) + (0, random.uniform(1.15, 1.7), 0)
-    # Looking past the middle of the room keeps the image from being one bare wall.
-    yaw = math.atan2(-position[0], -position[2]) + random.uniform(-0.6, 0.6)
-    pitch, roll = random.uniform(0.05, 0.35), random.normal(0, 0.02)
-    forward = np.array([0, -math.sin(pitch), math.cos(pitch)])
-    level_right, level_down = np.array([-1, 0, 0]), np.array([0, -math.cos(pitch), -math.sin(pitch)])
-    across = math.cos(roll) * level_right + math.sin(roll) * level_down
-    axes = turn(yaw) @ np.stack([across, np.cross(forward, across), forward], axis=1)
+    position, axes = standing(room, random) if step is None else walking(room, step)
     pose = Pose((position + (_baseline(seed) if right else 0) * axes[:, 0]).astype(np.float32), axes.astype(np.float32))
-    return render(room, pose, camera, np.random.default_rng([*seed, 2, right]))
+    return render(room, pose, camera, np.random.default_rng([*seed, 2, right if step is None else step]))
 
 
-def _room_part(name: str, seed: Seed, camera: Camera) -> Array:
-    part: Array = getattr(_render(seed, camera, False), name)
+def _room_part(name: str, seed: Seed, camera: Camera, step: int | None = None) -> Array:
+    part: Array = getattr(_render(seed, camera, False, step), name)
     return part
 
 
@@ -116,6 +110,17 @@ def _frame(split: str, seed: Seed, camera: Camera, clutter: Clutter | None) -> F
     return _pair(name, split, camera, lambda right: views()[1 if right else 0], files)
 
 
+def _walk(split: str, seed: Seed, camera: Camera, length: int) -> Iterator[Frame]:
+    name, room = f"{split}/room_{seed[2]:05d}", furnish(np.random.default_rng(seed))
+    for step in range(length):
+        pose = np.eye(4)
+        pose[:3, 3], pose[:3, :3] = walking(room, step)
+        image, depth, normals = (
+            partial(_room_part, part, seed, camera, step) for part in ("image", "depth", "normals")
+        )
+        yield Frame(f"{name}/{step:06d}", name, image, depth, camera=camera, split=split, normals=normals, pose=pose)
+
+
 def _find_photos(folder: Path) -> list[Path]:
     files = (inner / name for inner, _, names in walk(folder) for name in names)
     if photos := [path for path in files if path.suffix.lower() in IMAGE_SUFFIXES]:
@@ -133,15 +138,18 @@ def open_synthetic(
     task: str | None,
     backdrops: str | None,
     gloss: float,
+    walk: int,
 ) -> Dataset:
     camera = Camera.from_long_fov(FOV, resolution)
     photos = _find_photos(Path(textures).expanduser()) if textures else []
     scenery = open_dataset("folder", Path(backdrops).expanduser()).frames if backdrops else []
     pairs = Clutter(clutter, photos, scenery, gloss) if task == "stereo" else None
     counts = {"train": rooms, "val": max(1, rooms // 8), "test": max(1, rooms // 8)}
-    frames = [
-        _frame(split, (room_seed, number, index), camera, pairs)
-        for number, (split, count) in enumerate(counts.items())
-        for index in range(count)
-    ]
+    seeds = [(split, (room_seed, at, index)) for at, split in enumerate(counts) for index in range(counts[split])]
+    if walk and pairs:
+        raise UsageError("A walk has single images, not pairs.")
+    if walk:
+        frames = [frame for split, seed in seeds for frame in _walk(split, seed, camera, walk)]
+    else:
+        frames = [_frame(split, seed, camera, pairs) for split, seed in seeds]
     return Dataset(frames, Protocol("whole frame"))

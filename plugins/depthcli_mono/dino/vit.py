@@ -74,6 +74,8 @@ class LoraLinear(Frozen):
     def _in_floats(self, x: Tensor, adapt: bool) -> Tensor:
         if not adapt or self.down is None or self.up is None:
             return _linear(x, self.weight, self.bias)
+        if torch.compiler.is_exporting():  # merged, it would be in the file twice: the descriptor needs it plain
+            return linear(x, self.weight, self.bias) + linear(linear(x, self.down), self.up * LORA_GAIN)
         if self.up.requires_grad and torch.is_grad_enabled():
             self.merged = None  # LoRA's weights are about to change
             flat = x.flatten(0, 1).to(self.weight.dtype)
@@ -150,7 +152,7 @@ class VisionTransformer(Frozen):
         self.layers.requires_grad_(tune)
         self.frozen_depth = first_adapted if tune else depth
         self.taps = taps or sorted({-(-depth * quarter // 4) for quarter in (1, 2, 3, 4)})
-        self.width = config["hidden_size"]
+        self.width, self.heads = config["hidden_size"], config["num_attention_heads"]
         self.channels = self.width * len(self.taps)
         positions = weights["embeddings.position_embeddings"]
         side = round((positions.shape[1] - 1) ** 0.5)
@@ -172,7 +174,7 @@ class VisionTransformer(Frozen):
     def quantise(self) -> bool:
         linears = [module for module in self.modules() if isinstance(module, LoraLinear)]
         sides = (side for module in linears for side in module.weight.shape)
-        if self.width != INT8_GROUP * self.layers[0].heads or any(side % INT8_GROUP for side in sides):
+        if self.width != INT8_GROUP * self.heads or any(side % INT8_GROUP for side in sides):
             return False
         for module in linears:
             module.quantise()

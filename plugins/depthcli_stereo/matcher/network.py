@@ -14,13 +14,18 @@ from depthcli_stereo.matcher.volume import BELOW_ZERO, GROUPS, Aggregation, corr
 
 USUAL_PERCENT, MARGIN = 30, 1.3
 """The search covers this much of the width, or this multiple of the pair's parallax if that is more."""
+SCOUTED_PIXELS, SURE, WITNESSES = 256 * 160, 0.6, 4
+SCOUT_MARGIN, LEAST_SCOUTED = 1.2, 56
+"""A first match of small images finds the nearest sure pixels, and the search ends that far past them."""
+BAND, HALO = 96, 6
+"""Rows of the smaller map."""
 MULTIPLE = 32
 FEWEST_TRAINED_ROWS = 3 * MULTIPLE
 """For a volume of two rows, oneDNN's bfloat16 convolution returns garbage as its weights' gradient."""
 LONGEST_MATCHED, LARGEST_COST_VOLUME = 1280, 2**29
 """Images are halved until their longer side, and their pixels times disparities, are within these."""
 LONGEST_REFINED, MOST_REFINED = 4096, 6_500_000
-"""Larger images are shrunk to this side and these pixels, which keeps memory under 4 GB."""
+"""Larger images are shrunk to this side and these pixels, which bounds the memory."""
 
 
 def _rounded_up(length: int, multiple: int) -> int:
@@ -54,6 +59,9 @@ class Stereo(Network):
         limit = self.max_disparity and math.ceil(self.max_disparity * views.scale)
         percent = max(USUAL_PERCENT, round(100 * MARGIN * views.parallax))  # whole numbers, as exports need
         max_disparity = torch.sym_min(width, limit or width * percent // 100)
+        if not (limit or self.training or torch.compiler.is_exporting()) and max_disparity > LEAST_SCOUTED + MULTIPLE:
+            nearest = max(self._scout(views, max_disparity), views.parallax * width)
+            max_disparity = min(max_disparity, max(LEAST_SCOUTED, math.ceil(SCOUT_MARGIN * nearest)))
         halvings = _halvings(width, height, max_disparity)
         if halvings and self.training:
             raise UsageError(f"stereo trains on crops of at most {LONGEST_MATCHED}×{LONGEST_MATCHED // 2} pixels.")
@@ -67,14 +75,37 @@ class Stereo(Network):
         logits, half, confidence_logits = self._match(pyramid.pop(), contrast, max_disparity // 2**halvings)
         confidence = confidence_logits.detach().sigmoid()
         full = self.to_full_size(half.decide(), confidence, contrast)
+        values = full.decide()
         while pyramid:
             confidence = interpolate(confidence, scale_factor=2.0, mode="bilinear")
-            full = self.to_full_size(2 * full.decide(), confidence, local_contrast(pyramid.pop()))
+            values = self._doubled(2 * values, confidence, local_contrast(pyramid.pop()))
 
-        values = full.decide().clamp(0, limit)
         confidence = interpolate(confidence, scale_factor=2.0, mode="bilinear")
-        values, confidence = (pad(maps, (0, -across, 0, -down)) for maps in (values, confidence))
+        values, confidence = (pad(maps, (0, -across, 0, -down)) for maps in (values.clamp(0, limit), confidence))
         return Output(values, confidence, extras=(logits, *half, *full, confidence_logits))
+
+    def _scout(self, views: Views, max_disparity: int) -> float:
+        """Most of the time goes with the range that is searched, and most pairs need a third of it."""
+        height, width = views.image.shape[2:]
+        shrink = max(2, math.sqrt(height * width / SCOUTED_PIXELS))
+        size = [max(1, round(side / shrink / MULTIPLE)) * MULTIPLE for side in (height, width)]
+        images = interpolate(torch.cat([views.image, views["right"]]), size, mode="bilinear", antialias=True)
+        _, half, confidence_logits = self._match(images, local_contrast(images), max_disparity * size[1] // width)
+        is_sure = confidence_logits.sigmoid() > SURE
+        if is_sure.float().mean() < 0.3:
+            return max_disparity
+        return float((half.decide() * is_sure).flatten(1).topk(WITNESSES).values[:, -1].max()) * width / size[1]
+
+    def _doubled(self, disparity: Tensor, confidence: Tensor, contrast: Tensor) -> Tensor:
+        """In bands, which bounds the memory."""
+        bands = []
+        for top in range(0, disparity.shape[2], BAND):
+            first, last = max(0, top - HALO), top + BAND + HALO
+            choice = self.to_full_size(
+                disparity[:, :, first:last], confidence[:, :, first:last], contrast[:, :, 2 * first : 2 * last]
+            )
+            bands.append(choice.decide()[:, :, 2 * (top - first) : 2 * (top - first + BAND)])
+        return torch.cat(bands, dim=2)
 
     def _match(self, images: Tensor, contrast: Tensor, max_disparity: int) -> tuple[Tensor, Choice, Tensor]:
         """From (2B, 3, H, W) to the cost volume's logits, the half-size choice and its confidence logits."""

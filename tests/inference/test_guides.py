@@ -1,0 +1,177 @@
+import json
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import depthcli
+from depthcli import DepthcliError
+from depthcli.evaluation.guided import interpolated
+from depthcli.geometry.resize import resize_image, resize_nearest
+from depthcli.io.guides import read_guide
+from fallible import SIZE, install_fallible, walk
+from support import room, save, write_clip
+
+
+@pytest.fixture
+def scene(install):
+    images, depths, *_ = walk()
+    return SimpleNamespace(model=install_fallible(install, images, depths), image=images[0], depth=depths[0])
+
+
+def points(depth, count):
+    return depth * (np.random.default_rng(0).random(depth.shape) < count / depth.size)
+
+
+def abs_rel(found, truth):
+    return np.abs(found / truth - 1).mean()
+
+
+def test_one_point_sets_the_scale_and_nothing_else(scene):
+    plain, found = scene.model.predict(scene.image), scene.model.predict(scene.image, known=[(100, 50, 7.5)])
+    np.testing.assert_allclose(found.values, plain.values * 7.5 / plain.values[50, 100], rtol=2e-3)
+    assert found.kind == "depth" and found.guidance.ratio == pytest.approx(7.5 / plain.values[50, 100])
+
+
+def test_two_points_give_inverse_depth_its_metres(install):
+    images, depths, *_ = walk()
+    model, depth = install_fallible(install, images, depths, "inverse", error=0), depths[0]
+    known = [(x, y, depth[y, x]) for x, y in ((128, 185), (128, 40))]
+    found = model.predict(images[0], known=known)
+    assert found.kind == "depth" and abs_rel(found.values, depth) < 2e-3
+    with pytest.raises(DepthcliError, match="two different depths"):
+        model.predict(images[0], known=known[:1])
+
+
+@pytest.mark.parametrize("pattern", ["points", "holes", "low-res"])
+def test_it_beats_interpolation_and_keeps_the_readings(scene, pattern):
+    depth, blocks = scene.depth, resize_nearest(np.random.default_rng(0).random((6, 8)) > 0.25, SIZE)
+    guide = {"points": points(depth, 300), "holes": depth * blocks, "low-res": resize_nearest(depth, (32, 24))}[pattern]
+    found = scene.model.predict(scene.image, guide=guide).values
+    assert abs_rel(found, depth) < 0.7 * abs_rel(resize_image(interpolated(guide), SIZE), depth)
+    if pattern != "low-res":
+        assert np.mean(found[guide > 0] == guide[guide > 0]) > 0.99
+
+
+@pytest.mark.parametrize("count", [2000, 10**6])
+def test_stray_readings_leave_no_spikes(scene, count):
+    guide = points(scene.depth, count)
+    strays = np.random.default_rng(1).choice(np.flatnonzero(guide), 30, replace=False)
+    guide.flat[strays] *= np.resize([2.5, 0.4], 30)
+    found = scene.model.predict(scene.image, guide=guide)
+    assert np.abs(found.values / scene.depth - 1).flat[strays].max() < 0.15 and found.guidance.rejected >= 30
+
+
+def test_lidar_that_shows_through_a_near_thing_is_dropped(install):
+    depth, image = np.full((96, 128), 12, np.float32), np.full((96, 128, 3), 60, np.uint8)
+    depth[30:70, 40:90], image[30:70, 40:90] = 4, 200
+    guide = np.zeros_like(depth)
+    guide[::2, ::2] = depth[::2, ::2]
+    guide[39:62:4, 45:56:2] = 12
+    found = install_fallible(install, [image], [depth]).predict(image, guide=guide).values
+    assert found[34:66, 44:86].max() < 4.2
+
+
+def test_the_sky_stays_infinite_unless_it_was_measured(install):
+    class Skyward(depthcli.Network):
+        def forward(self, views):
+            return depthcli.Output(1 + views.image[:, 0], sky=views.image[:, 2])
+
+    install(depthcli.ModelSpec("skyward", "", Skyward, pretrained=True, writes=("sky",)))
+    model, image = depthcli.load("skyward", device="cpu"), np.zeros((48, 64, 3), np.uint8)
+    image[:16, :, 2] = 255
+    outdoors = model.predict(image, known=[(5, 40, 9)])
+    assert np.isinf(outdoors.values[:16]).all() and outdoors.values[16:] == pytest.approx(9, rel=1e-3)
+    assert not model.predict(image, guide=np.full((12, 16), 2.0)).sky.any()
+    with pytest.raises(DepthcliError, match="only sky"):
+        model.predict(image, known=[(5, 5, 9)])
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda depth: depth.T, "Turn it upright"),
+        (lambda depth: depth[:, :200], "not the shape"),
+        (lambda depth: 0 * depth, "no readings"),
+        (lambda depth: 1000 * depth, "1000 for millimetres"),
+        (lambda depth: (5000 * depth).astype(np.uint16), "5000 for TUM"),
+        (lambda depth: depth[:, ::-1], "mirrored"),
+        (lambda depth: depth[::-1], "upside down"),
+        (lambda depth: np.pad(depth, ((0, 0), (31, 0)))[:, :256], "shifted"),
+        (lambda depth: 9 / depth, "disparity"),
+    ],
+)
+def test_a_wrong_guide_is_refused_with_its_cause(install, spoil, cause):
+    frame = room(SIZE)
+    model = install_fallible(install, [frame.read_image()], [frame.read_target()])
+    with pytest.raises(DepthcliError, match=cause):
+        model.predict(frame.read_image(), guide=spoil(frame.read_target()))
+
+
+@pytest.mark.parametrize("known", ["1,2", "1,2,3,5", "1,2,0", "1,2,nan", "x,2,3"])
+def test_a_mistyped_point_is_bad_usage(cli, scene, known):
+    assert (
+        "known point"
+        in cli("predict", save("a.png", scene.image), "--model", "fallible", "--known", known, status=2).stderr
+    )
+
+
+def test_a_folder_pairs_by_name_and_the_record_says_what_guided(cli, scene):
+    for name in ("rgb_007", "rgb_008"):
+        save(f"in/{name}.png", scene.image)
+    save("in/depth/7.depth.png", (256 * scene.depth).astype(np.uint16))
+    flags = "--model", "fallible", "--guide", "in/depth", "--guide-scale", 256, "--format", "npy", "--out", "o"
+    assert "rgb_008.png" in cli("predict", "in", *flags, status=1).stderr
+    record = json.loads(Path("o/rgb_007.json").read_text())
+    assert (record["guide"], record["guidance"]["readings"]) == ("../in/depth/7.depth.png", scene.depth.size)
+    assert abs_rel(np.load("o/rgb_007.depth.npy"), scene.depth) < 2e-3
+
+
+def test_a_stereo_pair_with_no_calibration_gets_metres():
+    frame = depthcli.open_dataset("synthetic", task="stereo", rooms=1, clutter=0, resolution=SIZE).frames[0]
+    depth = 40 / frame.read_target()
+    found = depthcli.load("stereo").predict(frame.read_image(), frame.read_right(), guide=points(depth, 20))
+    assert found.kind == "depth" and np.median(np.abs(found.values / depth - 1)) < 0.03
+
+
+def test_a_known_point_follows_undistortion(scene):
+    lens = depthcli.Calibration(200, 200, (127.5, 95.5), SIZE, distortion=(-0.3, 0.05, 0, 0))
+    image = scene.image.copy()
+    image[29:32, 39:42] = (255, 0, 255)
+    found = scene.model.predict(image, intrinsics=lens, known=[(40, 30, 1.234)])
+    assert found.image.reshape(-1, 3)[np.abs(found.values - 1.234).argmin(), 1] < 40
+
+
+def test_a_videos_guides_carry_to_the_frames_between(cli, install):
+    images, depths, *_ = walk()
+    install_fallible(install, images, [depth * 1.6 for depth in depths])
+    for number in (0, 6):
+        save(f"guides/{number}.npy", depths[number])
+    cli(
+        "predict",
+        write_clip("w.mp4", images[:10]),
+        "--model",
+        "fallible",
+        "--guide",
+        "guides",
+        "--format",
+        "npy",
+        "--out",
+        "o",
+    )
+    assert max(abs_rel(np.load(f"o/w.frames/{n:06d}.depth.npy"), depths[n]) for n in range(10)) < 0.03
+
+
+@pytest.mark.parametrize(("accuracy", "is_metric"), [("absolute", True), ("relative", False)])
+def test_a_portrait_photos_levels_are_disparity(monkeypatch, accuracy, is_metric):
+    class Levels:
+        def __init__(self):
+            self.info = {"metadata": {"representation_type": 1, "d_min": 0.25, "d_max": 2}}
+
+        def __array__(self, *_, **__):
+            return np.repeat(np.array([[0, 255]], np.uint8), 40, axis=1)
+
+    monkeypatch.setattr("pillow_heif.open_heif", lambda data: SimpleNamespace(info={"depth_images": [Levels()]}))
+    guide = read_guide(save("p.HEIC", f"<depthData:Accuracy>{accuracy}<"), None)
+    assert (guide.depth[0, 0], guide.depth[0, -1], guide.is_metric) == (4, 0.5, is_metric)

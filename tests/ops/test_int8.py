@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+import torch
+from torch.nn.functional import gelu, linear, scaled_dot_product_attention
+
+import depthcli
+from depthcli import Int8Linear, int8_attention
+from depthcli.ops.int8 import int8_kernel
+from support import room
+
+pytestmark = pytest.mark.skipif(not int8_kernel(), reason="no int8 kernel for this processor")
+
+
+def error(found, expected):
+    return float((found - expected).norm() / expected.norm())
+
+
+@pytest.mark.parametrize(("rows", "inputs", "outputs"), [(1, 64, 64), (7, 128, 192), (101, 384, 64)])
+def test_a_linear_layer_is_within_two_percent(rows, inputs, outputs):
+    torch.manual_seed(0)
+    x, weight, bias = torch.randn(2, rows, inputs) + 0.5, torch.randn(outputs, inputs) / 8, torch.randn(outputs)
+    x[0] *= 1000  # each row has a range of its own
+    layer = Int8Linear(weight, bias)
+    for row in (0, 1):
+        assert error(layer(x)[row], linear(x, weight, bias)[row]) < 0.02
+        assert error(layer(x, gelu=True)[row], gelu(linear(x, weight, bias))[row]) < 0.02
+
+
+def test_the_largest_products_do_not_saturate():
+    x, weight = torch.ones(1, 128), torch.ones(64, 128) * torch.tensor([1, -1]).repeat(32)[:, None]
+    x[0, 0] = 0
+    assert error(Int8Linear(weight, torch.zeros(64))(x), linear(x, weight)) < 0.01
+
+
+@pytest.mark.parametrize("tokens", [1, 13, 64, 130])
+def test_attention_is_close_and_the_same_on_any_number_of_threads(tokens):
+    torch.manual_seed(0)
+    qkv, threads, found = torch.randn(2, tokens, 3 * 192) + 0.3, torch.get_num_threads(), []
+    expected = scaled_dot_product_attention(*qkv.unflatten(2, (3, 3, 64)).permute(2, 0, 3, 1, 4))
+    try:
+        for count in (1, 4):
+            torch.set_num_threads(count)
+            found.append(int8_attention(qkv, 3))
+    finally:
+        torch.set_num_threads(threads)
+    assert torch.equal(*found) and error(found[0], expected.transpose(1, 2).flatten(2)) < 0.02
+
+
+def test_wrong_shapes_are_refused():
+    with pytest.raises(RuntimeError, match="multiples of 64"):
+        Int8Linear(torch.ones(64, 48), torch.ones(64))
+    with pytest.raises(RuntimeError, match="shape"):
+        Int8Linear(torch.ones(64, 64), torch.ones(64))(torch.ones(2, 128))
+
+
+def test_it_is_the_default_for_dino_and_close_to_float32():
+    image = room((320, 240)).read_image()
+    usual, int8, exact = (
+        depthcli.load("dino", device="cpu", precision=p).predict(image) for p in (None, "int8", "float32")
+    )
+    assert np.array_equal(usual.values, int8.values)
+    assert 0 < np.abs(int8.values / exact.values - 1).mean() < 0.02
+    assert int8.familiarity == pytest.approx(exact.familiarity, abs=0.02)
+    with pytest.raises(depthcli.UsageError, match="int8 is for"):
+        depthcli.load("sgbm", precision="int8")
