@@ -5,7 +5,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: setup demo test lint gpu-check
+.PHONY: setup demo test lint gpu-wheels gpu-check
 setup: $(INSTALLED)
 
 # torch goes in first, so that the build finds its headers and does not fetch a second copy.
@@ -17,9 +17,11 @@ $(INSTALLED): pyproject.toml setup.py $(wildcard csrc/*.* csrc/*/*.*)
 
 demo: setup
 	$(BIN)/depthcli doctor
+	$(BIN)/depthcli predict docs/room.jpg --format preview,normals,glb,html --out demo/dino
+	$(BIN)/depthcli reconstruct docs/walk.mp4 --out demo/scene
 	$(BIN)/depthcli train eigen --data synthetic --epochs 4 --out demo/run --resume
 	$(BIN)/depthcli eval demo/run --data synthetic
-	$(BIN)/depthcli predict docs/room.jpg --model demo/run --format png16,npy,preview,normals,html --out demo
+	$(BIN)/depthcli predict docs/room.jpg --model demo/run --format png16,npy,preview,normals,html --out demo/eigen
 
 test: setup
 	$(BIN)/pytest
@@ -30,9 +32,18 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# What a GPU machine with no network is likely to lack. Copy build/wheels there with the rest.
+GPU_PYTHON ?= 3.12
+gpu-wheels:
+	$(PYTHON) -m pip download --no-deps --only-binary :all: --python-version $(GPU_PYTHON) --dest build/wheels \
+		lazy-loader pillow-heif tomli-w
+
 # Needs no network: it builds against the torch, and runs on the packages, that $(PYTHON) already has.
+DEVICE ?= cuda
 gpu-check:
-	$(PYTHON) -c "import torch; assert torch.cuda.is_available(), 'torch sees no GPU'"
-	$(PYTHON) -m pip install --no-index --no-deps --no-build-isolation --upgrade --target build/gpu .
+	$(PYTHON) -c "import torch; torch.zeros(1, device='$(DEVICE)')"
+	$(PYTHON) -m pip install --no-index --no-deps --no-build-isolation --upgrade --target build/gpu \
+		. $(wildcard build/wheels/*.whl)
 	cd build/gpu && $(PYTHON) -m pytest -m gpu ../../tests/ops
-	cd build/gpu && $(PYTHON) -m depthcli bench-kernel --device cuda
+	cd build/gpu && $(PYTHON) -m depthcli bench-kernel --device $(DEVICE)
+	cd build/gpu && $(PYTHON) -m depthcli bench pipeline train --device $(DEVICE)

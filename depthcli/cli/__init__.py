@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from depthcli.cli.console import show_notices
+from depthcli.cli.tuning import spin_briefly
 from depthcli.errors import DepthcliError, UsageError
 from depthcli.plugin.registry import registry
 from depthcli.text import printable
@@ -41,6 +42,7 @@ class Commands(click.Group):
 
     def main(self, *args: Any, **kwargs: Any) -> Any:
         show_notices()
+        spin_briefly()
         return super().main(*args, **kwargs)
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -8,7 +8,7 @@ import click
 from depthcli.cli import parameters
 from depthcli.cli.console import notice, print_json, print_table, progress, say
 from depthcli.cli.launch import sharing
-from depthcli.cli.memory import keep_freed_memory
+from depthcli.cli.tuning import keep_freed_memory
 from depthcli.data.choices import choose_data
 from depthcli.fields.keys import RIGHT
 from depthcli.inference.formats import Style

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from depthcli.cli.console import notice
-from depthcli.cli.memory import keep_freed_memory
+from depthcli.cli.tuning import keep_freed_memory
 from depthcli.errors import LOST_PEER
 from depthcli.threads import core_count
 

@@ -6,7 +6,7 @@ import click
 
 from depthcli.cli import parameters
 from depthcli.cli.console import listed, notice, progress, say
-from depthcli.cli.memory import keep_freed_memory
+from depthcli.cli.tuning import keep_freed_memory
 from depthcli.errors import DepthcliError
 
 INTERRUPTED = 130

@@ -10,7 +10,7 @@ import click
 from depthcli.cli import parameters
 from depthcli.cli.console import notice, progress, say
 from depthcli.cli.launch import as_rank_zero
-from depthcli.cli.memory import keep_freed_memory
+from depthcli.cli.tuning import keep_freed_memory
 from depthcli.io.run_folder import RunFolder
 from depthcli.plugin.recipe import RECIPE_OPTIONS
 from depthcli.plugin.registry import registry

@@ -1,6 +1,7 @@
 """Tells a guide that does not lie on its image, by finding a way of moving it that fits far better."""
 
 import itertools
+import logging
 
 import numpy as np
 
@@ -12,8 +13,10 @@ from depthcli.guiding.readings import Readings, grid_size, look_up
 FEWEST, MOST = 80, 600
 FLAT = 0.04
 """With less spread than this in log depth, about a plane, readings show nothing either way."""
-FAR_BETTER, GOOD_FIT, NO_FIT = 0.6, 0.35, 0.93
+FAR_BETTER, GOOD_FIT, POOR_FIT = 0.6, 0.35, 0.93
 """Shares of that spread, as a variance, which the prediction leaves unexplained; the first is a ratio of two."""
+NO_FIT = 0.03
+"""A correlation."""
 OFFSETS = (0, -0.06, 0.06, -0.12, 0.12, -0.2, 0.2)
 MOVES = {
     (-1, 1, 0, 0): "it is mirrored left to right",
@@ -30,9 +33,10 @@ ADVICE = "Register it to the colour camera, as `rs.align` does for a RealSense."
 
 
 def check_registration(nearness: Array, readings: Readings) -> None:
-    if len(readings) < FEWEST:
+    readings = readings.sample(MOST)
+    if len(readings := readings[readings.look_up(nearness) > 0]) < FEWEST:  # a wall may have been taken for sky
         return
-    readings, size = readings.sample(MOST), np.array(readings.size, np.float32)
+    size = np.array(readings.size, np.float32)
     coarse = resize_nearest(nearness, grid_size(readings.size, 160 * 120))
     predicted = -np.log(np.maximum(coarse, 0.1 * np.median(coarse) + 0.01 * coarse.max() + 1e-12))
     moves, places = np.array([(1, 1, 0, 0), *MOVES], np.float32)[:, None], (readings.xy + 0.5) / size - 0.5
@@ -51,5 +55,8 @@ def check_registration(nearness: Array, readings: Readings) -> None:
         raise DepthcliError("its values grow towards the camera, as disparity does. A guide must be depth.")
     if unexplained[0] > GOOD_FIT and unexplained[1 + best] < FAR_BETTER * unexplained[0]:
         raise DepthcliError(f"it is not registered to the image: {list(MOVES.values())[best]}. {ADVICE}")
-    if unexplained[0] > NO_FIT and found[0].std() > 3 * FLAT:
-        raise DepthcliError(f"it does not show what the image shows. Is it another frame's? If not: {ADVICE}")
+    if unexplained[0] > POOR_FIT and found[0].std() > 3 * FLAT:
+        if correlations[0] < NO_FIT:
+            raise DepthcliError(f"it does not show what the image shows. Is it another frame's? If not: {ADVICE}")
+        # A mirror misleads the model as much, and there the guide is right.
+        logging.getLogger("depthcli").warning("The guide hardly agrees with the model. Is it this image's?")

@@ -142,7 +142,8 @@ def _floor(nearness: Array) -> np.float32:
 
 def _match_range(own: Array, carried: Carried, memory: Memory) -> tuple[float, float]:
     """Matching quantiles, unlike least squares, does not shrink the range frame by frame."""
-    kept = carried.trust >= min(0.5, carried.trust.max())
+    trust = carried.trust * (own > _floor(own)) * (carried.nearness > 1.01 * _floor(carried.nearness))
+    kept = trust >= min(0.5, trust.max())
     (low, middle, high), (was_low, was, was_high) = (
         np.percentile(values[kept], [10, 50, 90]).tolist() for values in (own, carried.nearness)
     )

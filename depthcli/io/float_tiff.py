@@ -22,7 +22,9 @@ def float_tiff_tags(source: Path | bytes) -> Image.Exif | None:
         tags.load_from_fp(file)
         if FLOAT_SAMPLES not in np.ravel(tags.get(ExifTags.Base.SampleFormat, ())):
             return None
-        tags.get_ifd(ExifTags.IFD.Exif)  # is read on demand, which needs the file open
+        # Tags are read on demand, which needs the file open.
+        tags.get_ifd(ExifTags.IFD.Exif)
+        list(tags.values())
         return tags
 
 

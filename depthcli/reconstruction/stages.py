@@ -27,7 +27,7 @@ from depthcli.reconstruction.view_graph import Matcher, ViewGraph
 from depthcli.reconstruction.workspace import Arrays, Workspace
 from depthcli.threads import in_threads
 
-VOXELS_TO_THE_MEDIAN, FARTHEST_FUSED = 90, 4
+VOXELS_TO_THE_MEDIAN, FARTHEST_FUSED = 120, 4
 """The median depth sets the size of a voxel, and how far depth is trusted."""
 LEAST_SUPPORT, SMALLEST_PIECE = 0.45, 150
 MOST_FUSED_OF_FEW = 24

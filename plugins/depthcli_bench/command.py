@@ -7,7 +7,7 @@ import click
 
 from depthcli.cli import parameters
 from depthcli.cli.console import notice, print_json, print_table, progress
-from depthcli.cli.memory import keep_freed_memory
+from depthcli.cli.tuning import keep_freed_memory
 from depthcli.errors import Unavailable
 
 BENCHMARKS = {
@@ -15,6 +15,7 @@ BENCHMARKS = {
     "predict": "prediction:one_image",
     "photo": "prediction:a_large_photo",
     "folder": "prediction:folders",
+    "pipeline": "prediction:beside_a_pipeline",
     "video": "prediction:videos",
     "formats": "formats:formats",
     "stereo": "stereo:pairs",

@@ -1,6 +1,5 @@
 """Whole commands and scripts, each in a new process, with only the disk's cache warm."""
 
-import json
 import os
 import shlex
 import subprocess
@@ -17,17 +16,13 @@ from depthcli.io.png import write_png
 from depthcli.kernel_bench.timing import Call, race
 from depthcli_bench.comparison import CPU, Comparison
 from depthcli_bench.inputs import pair, write_photo, write_recording
-from depthcli_bench.peers import depth_anything_small
+from depthcli_bench.peers import saved_peer
 
 SCRIPT = "import depthcli; depthcli.load().predict('photo.jpg')"
 PIPELINE = """
 import transformers
 transformers.pipeline("depth-estimation", "peer")("photo.jpg")["depth"].save("depth.png")
 """
-PROCESSOR = {
-    "image_processor_type": "DPTImageProcessor", "size": {"height": 518, "width": 518}, "keep_aspect_ratio": True,
-    "ensure_multiple_of": 14,
-}  # fmt: skip
 COMMANDS = (
     "--help",
     "plugins list",
@@ -51,8 +46,7 @@ def cold(folder: Path, device: torch.device) -> Iterator[Comparison]:
     write_recording(folder / "data", 8)
     for name, view in zip(("left", "right"), pair((740, 500)), strict=True):
         write_png(folder / f"{name}.png", view)
-    depth_anything_small().save_pretrained(folder / "peer")
-    (folder / "peer" / "preprocessor_config.json").write_text(json.dumps(PROCESSOR))
+    saved_peer(folder / "peer")
 
     python = partial(_python, folder)
     calls: dict[str, Call] = {

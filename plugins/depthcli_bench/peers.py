@@ -1,5 +1,6 @@
 """Depth Anything V2 Small's bare network, in each runtime that is installed. Random weights time the same."""
 
+import json
 import logging
 import sys
 from collections.abc import Iterator
@@ -16,6 +17,27 @@ from depthcli.export.int8 import quantised
 from depthcli.geometry.arrays import Size
 from depthcli.kernel_bench.timing import Call
 from depthcli_bench.comparison import precisions
+
+PROCESSOR = {
+    "image_processor_type": "DPTImageProcessor", "size": {"height": 518, "width": 518}, "keep_aspect_ratio": True,
+    "ensure_multiple_of": 14,
+}  # fmt: skip
+
+
+def saved_peer(folder: Path) -> str:
+    depth_anything_small().save_pretrained(folder)
+    (folder / "preprocessor_config.json").write_text(json.dumps(PROCESSOR))
+    return str(folder)
+
+
+def saved_encoder(model: str, folder: Path) -> dict[str, str]:
+    """The option that gives a model its usual encoder's shape, with no download."""
+    if model not in ("dino", "late-fusion"):
+        return {}
+    transformers = require("transformers", "hub")
+    config = depth_anything_small().config.backbone_config if model == "dino" else transformers.ResNetConfig()
+    transformers.AutoModel.from_config(config).save_pretrained(folder / model)
+    return {"encoder": str(folder / model)}
 
 
 def depth_anything_small() -> Any:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from depthcli.errors import require
 from depthcli.export.onnx_file import export_onnx
 from depthcli.geometry.arrays import Size
 from depthcli.geometry.camera import USUAL_FOV, Camera
@@ -16,9 +17,9 @@ from depthcli.inference.loading import load
 from depthcli.inference.predictor import Predictor
 from depthcli.kernel_bench.timing import Call
 from depthcli.plugin.tensors import Views
-from depthcli_bench.comparison import Comparison, compare
+from depthcli_bench.comparison import Comparison, compare, precisions
 from depthcli_bench.inputs import write_clip, write_photo, write_recording
-from depthcli_bench.peers import depth_anything_small, runtimes
+from depthcli_bench.peers import runtimes, saved_peer
 
 USUAL = (640, 480)
 
@@ -43,8 +44,7 @@ def _with_default_outputs(predictor: Predictor, source: Path, out: Path) -> Call
 def one_image(folder: Path, device: torch.device) -> Iterator[Comparison]:
     """Both sides see the same number of pixels."""
     photo = write_photo(folder / "photo.jpg", USUAL)
-    depth_anything_small().save_pretrained(folder / "peer")
-    for name, options in (("dino", {}), ("depth-anything", {"source": str(folder / "peer")})):
+    for name, options in (("dino", {}), ("depth-anything", {"source": saved_peer(folder / "peer")})):
         ours = load(name, device=str(device), **options)
         size = ours.runtime.input_size(USUAL, None)
         for runtime, peer in runtimes(size, folder, device):
@@ -77,6 +77,28 @@ def folders(folder: Path, device: torch.device) -> Iterator[Comparison]:
         written = _with_default_outputs(ours, write_recording(folder / str(count), count) / "images", folder / "out")
         what, bare = f"a folder of {count} 640×480 images, each", _bare_network(ours, USUAL, count)
         yield compare(what, written, "the bare network", bare, device, per=count, once=count > 32)
+
+
+def beside_a_pipeline(folder: Path, device: torch.device) -> Iterator[Comparison]:
+    """The same weights, input size and files."""
+    source, count = saved_peer(folder / "peer"), 8 if device.type == "cpu" else 256
+    ours, images = (
+        load("depth-anything", device=str(device), source=source),
+        write_recording(folder / "in", count) / "images",
+    )
+    pipeline = require("transformers", "hub").pipeline(
+        "depth-estimation", source, device=device, dtype=precisions(device)[-1]
+    )
+
+    def theirs() -> None:
+        paths = list(map(str, images.iterdir()))
+        for number, found in enumerate(pipeline(paths, batch_size=1 if device.type == "cpu" else 16)):
+            found["depth"].save(folder / f"{number}.png", compress_level=1)
+
+    written = partial(predict_files, ours, images, folder / "out", "gray")
+    yield compare(
+        f"depth-anything on {count} images, each", written, "a transformers pipeline", theirs, device, per=count
+    )
 
 
 def videos(folder: Path, device: torch.device) -> Iterator[Comparison]:

@@ -12,7 +12,7 @@ from unittest.mock import patch
 
 import torch
 
-from depthcli.cli.memory import keep_freed_memory
+from depthcli.cli.tuning import keep_freed_memory
 from depthcli.data.dataset import Dataset
 from depthcli.data.opening import open_dataset
 from depthcli.kernel_bench.timing import Call
@@ -25,16 +25,26 @@ from depthcli.training.objective import total_of
 from depthcli_bench.baseline_training import PLAIN_LAYERS, baseline_step
 from depthcli_bench.comparison import Comparison, compare
 from depthcli_bench.inputs import write_recording
+from depthcli_bench.peers import saved_encoder
 
 SIZES = ((640, 480), (1296, 968))
 
 
-def _config(model: str) -> RunConfig:
-    return make_config({"model": model, "data": "folder", "steps": 10**6, "hold_out": False})
+@cache
+def _config(model: str, folder: Path) -> RunConfig:
+    return make_config(
+        {
+            "model": model,
+            "model_options": saved_encoder(model, folder),
+            "data": "folder",
+            "steps": 10**6,
+            "hold_out": False,
+        }
+    )
 
 
 def _warm_training(model: str, dataset: Dataset, folder: Path, device: torch.device) -> Training:
-    config = _config(model)
+    config = _config(model, folder)
     with patch.dict(os.environ, DEPTHCLI_CACHE=str(folder / "cache")):
         training = Training(
             config, build_network(config.spec, config.model_options), [dataset], ProcessGroup(device), SILENT
@@ -46,7 +56,7 @@ def _warm_training(model: str, dataset: Dataset, folder: Path, device: torch.dev
 
 @cache
 def _baseline(model: str, root: Path, device: torch.device) -> Call:
-    config, frames = _config(model), itertools.cycle(open_dataset("folder", root).frames)
+    config, frames = _config(model, root), itertools.cycle(open_dataset("folder", root).frames)
     return baseline_step(model, build_network(config.spec, config.model_options).to(device), config.recipe, frames)
 
 

@@ -56,7 +56,7 @@ def test_an_export_refuses_what_it_cannot_honour_and_notices_damage(cli, tiny_ru
     cli("export", tiny_run, "--out", "m.onnx")
     for settings, cause in [
         ({"encoder": "x"}, "built in"),
-        ({"precision": "bfloat16"}, "float32"),
+        ({"precision": "bfloat16"}, "as it was exported"),
         ({"device": "mps:9"}, "mps"),
     ]:
         with pytest.raises(depthcli.UsageError, match=cause):

@@ -8,7 +8,8 @@ import torch
 from torch.testing import assert_close
 
 import depthcli
-from support import TINY_DATA_FLAGS, TINY_FLAGS, noise_image
+from depthcli.inference.probe import probe_inputs
+from support import TINY_DATA, TINY_DATA_FLAGS, TINY_FLAGS, noise_image, tiny_dinov2, tiny_resnet
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
 
@@ -62,3 +63,15 @@ def test_a_model_trained_and_resumed_on_the_gpu_runs_on_the_cpu(cli):
     assert json.loads(cli("eval", "run", *TINY_DATA_FLAGS, "--device", "cuda", "--json").stdout)["count"] == 2
     maps = [depthcli.load("run", device=d, precision="float32").predict(noise_image()).values for d in ("cuda", "cpu")]
     np.testing.assert_allclose(*maps, rtol=1e-2)
+
+
+@pytest.mark.parametrize("name", ["dino", "eigen", "simple", "stereo", "late-fusion"])
+def test_every_model_trains_there_and_agrees_with_the_cpu(name):
+    if encoder := {"dino": tiny_dinov2, "late-fusion": tiny_resnet}.get(name):
+        pytest.importorskip("transformers")
+    settings = {"steps": 3, "batch_size": 2, "model_options": {"encoder": encoder()} if encoder else {}}
+    run = depthcli.train(name, data="synthetic", data_options=TINY_DATA, device="cuda", **settings)
+    there, here = (depthcli.load(run.folder, device=device, precision="float32") for device in ("cuda", "cpu"))
+    inputs = probe_inputs((60, 30), here.card.reads)
+    expected, batch = here.predict(**inputs).values, there.predict_many(*([one] * 6 for one in inputs.values()))
+    assert max(np.median(np.abs(found.values - expected)) for found in batch) < 1e-2 * expected.mean()

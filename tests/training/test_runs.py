@@ -258,7 +258,7 @@ def test_reports_compare_runs_and_keep_names_as_text(cli, tiny_run):
     cli("report", tiny_run, other)
     page = Path("comparison.html").read_text()
     assert "&lt;script&gt;x" in page and "<script" not in page and 'src="http' not in page
-    assert "<td>seed</td><td>0</td><td>7</td>" in page and page.count("data:image/") == 3
+    assert "<td>seed<td>0<td>7" in page and page.count("data:image/jpeg") == 2
     assert "not a run folder" in cli("report", ".", status=1).stderr
 
 

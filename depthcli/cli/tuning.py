@@ -1,4 +1,4 @@
-"""Tunes the C allocator. That affects the whole process, so only the CLI does it, never the library."""
+"""Tunes the C allocator and OpenMP. That affects the whole process, so only the CLI does it, never the library."""
 
 import ctypes
 import os
@@ -14,3 +14,9 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(M_MMAP_THRESHOLD, 2**28)
         mallopt(M_TRIM_THRESHOLD, 2**30)
+
+
+def spin_briefly() -> None:
+    """OpenMP's idle threads spin for milliseconds. On a busy machine that keeps the one they wait for off its core."""
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "3000")
