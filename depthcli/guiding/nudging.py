@@ -13,9 +13,9 @@ FEWEST, MOST, NEIGHBOURS = 100, 2000, 6
 STEP = 1 / 260
 """A share of the image's side."""
 SHIFTS = np.mgrid[-3:4, -3:4].reshape(2, -1).T.astype(np.float32)
-CELLS, WINDOW, WHOLE = 12 * 9, 0.12, 0.12
+CELLS, WINDOW, WHOLE = 12 * 9, 0.12, 0.06
 """The field of shifts, the share of the image's side that each listens to, and the weight of all the rest."""
-TEMPERATURE, PRIOR = 0.06, 0.15
+TEMPERATURE, PRIOR = 0.045, 0.1
 
 
 def nudged(log_depth: Array, readings: Readings) -> Array:

@@ -5,15 +5,15 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from depthcli.geometry.arrays import Array, size_of
-from depthcli.guiding.bending import bend
-from depthcli.guiding.readings import Readings
+from depthcli.geometry.resize import resize_nearest
+from depthcli.guiding.readings import Readings, grid_size
 
 NEIGHBOURS = 12
 GAP = 0.12
 """In log depth."""
 SAME_SURFACE = 0.06
 """In predicted log depth, beyond what the slope accounts for."""
-LARGEST_ISLAND = 0.004
+LARGEST_ISLAND, SURROUNDING_CELLS, WINDOW = 0.004, 128 * 96, (17, 17)
 SPARSE = 0.02
 """A share of the image's side. With neighbours this far off, a lone reading may be a real thing that was missed."""
 
@@ -33,6 +33,7 @@ def find_outliers(suspects: Readings, others: Readings, log_depth: Array) -> Arr
         np.maximum(measured, measured - predicted) < -gap,
     )
     is_stray = (nearer | farther).sum(1) >= NEIGHBOURS - (distances[:, -1] < 3)
+    is_stray &= np.ptp(np.percentile(measured - predicted, [10, 90], axis=1), axis=0) < 2 * gap[:, 0]  # they agree
 
     covers = nearer & (np.abs(predicted) < SAME_SURFACE)
     offsets = others.xy[at] - suspects.xy[:, None]
@@ -50,17 +51,19 @@ def components(mask: Array) -> tuple[Array, Array]:
 
 
 def find_islands(guide: Array, log_depth: Array) -> Array:
-    """Booleans: small patches amid holes, far from where all the rest puts them. Reflections make them."""
-    size = size_of(log_depth)
+    """Booleans: small patches amid holes, far off the one surface that lies all around. Reflections make them."""
     labels, areas = components(guide > 0)
     small = areas < LARGEST_ISLAND * guide.size
     small[0] = False
-    is_small = small[labels]
-    mainland = (guide > 0) & ~is_small
-    if not is_small.any() or mainland.mean() < 0.2:
-        return np.zeros(guide.shape, bool)
-    islands, rest = (Readings.from_map(guide, size, mask) for mask in (is_small, mainland))
-    expected = islands.look_up(log_depth) + islands.look_up(bend(log_depth, rest.sample(20_000)))
-    wrong = np.bincount(labels[is_small], np.abs(islands.log_depth - expected) > 3 * GAP, len(small))
-    found: Array = (wrong > areas / 2)[labels]
+    if not (is_small := small[labels]).any():
+        return is_small
+    grid = grid_size(size_of(guide), SURROUNDING_CELLS)
+    around = resize_nearest(guide * ~is_small, grid)
+    errors = np.log(around, out=np.zeros_like(around), where=around > 0) - resize_nearest(log_depth, grid)
+    islands = Readings.from_map(guide, size_of(log_depth), is_small)
+    cover, total, squares = (islands.look_up(cv2.blur((around > 0) * errors**power, WINDOW)) for power in range(3))
+    mean, cover = total / (cover + 1e-9), cover + 1e-9
+    is_amid_one_surface = (cover > 0.5) & (squares / cover - mean**2 < SAME_SURFACE**2)
+    is_off = is_amid_one_surface & (np.abs(islands.log_depth - islands.look_up(log_depth) - mean) > 3 * GAP)
+    found: Array = (np.bincount(labels[is_small], is_off, len(areas)) > areas / 2)[labels]
     return found

@@ -175,3 +175,12 @@ def test_a_portrait_photos_levels_are_disparity(monkeypatch, accuracy, is_metric
     monkeypatch.setattr("pillow_heif.open_heif", lambda data: SimpleNamespace(info={"depth_images": [Levels()]}))
     guide = read_guide(save("p.HEIC", f"<depthData:Accuracy>{accuracy}<"), None)
     assert (guide.depth[0, 0], guide.depth[0, -1], guide.is_metric) == (4, 0.5, is_metric)
+
+
+def test_a_reflection_is_dropped_but_a_lone_patch_that_the_model_missed_is_kept(install):
+    image, wall = np.full((192, 256, 3), 90, np.uint8), np.full((192, 256), 2, np.float32)
+    guide = wall.copy()
+    guide[40:52, 40:52] = guide[:, 150:] = 0
+    guide[43:49, 43:49] = guide[90:96, 200:206] = 6
+    found = install_fallible(install, [image], [wall]).predict(image, guide=guide).values
+    assert found[45, 45] == pytest.approx(2, rel=0.02) and found[92, 202] == 6
