@@ -5,7 +5,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: setup demo test lint gpu-wheels gpu-check
+.PHONY: setup demo test lint dino gpu-wheels gpu-check
 setup: $(INSTALLED)
 
 # torch goes in first, so that the build finds its headers and does not fetch a second copy.
@@ -32,11 +32,16 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# The shipped dino, into runs/dino-2.
+dino: setup
+	$(BIN)/depthcli train --config recipes/dino-1.toml --out runs/dino-1 --devices 2 --resume
+	$(BIN)/depthcli train --config recipes/dino-2.toml --out runs/dino-2 --resume
+
 # What a GPU machine with no network is likely to lack. Copy build/wheels there with the rest.
 GPU_PYTHON ?= 3.12
 gpu-wheels:
 	$(PYTHON) -m pip download --no-deps --only-binary :all: --python-version $(GPU_PYTHON) --dest build/wheels \
-		lazy-loader pillow-heif tomli-w
+		pillow-heif tomli-w
 
 # Needs no network: it builds against the torch, and runs on the packages, that $(PYTHON) already has.
 DEVICE ?= cuda
