@@ -12,6 +12,7 @@ from depthcli.errors import DepthcliError, UsageError
 from depthcli.fields.keys import GUIDE, RIGHT, split_key
 from depthcli.geometry.arrays import Array, Size, size_of
 from depthcli.geometry.camera import USUAL_FOV, Camera
+from depthcli.inference.despeckling import despeckled
 from depthcli.inference.edge_snapping import enlarge_along_edges
 from depthcli.inference.familiarity import familiarity, with_scene_scale
 from depthcli.inference.prediction import Prediction
@@ -223,6 +224,8 @@ class Predictor:
         else:
             values = resize_maps(values, size)[0]
         fields = {key: resize_maps(maps, size)[0] for key, maps in small.items()}
+        if self.card.edges == "despeckled" and "confidence" in fields:
+            values = torch.from_numpy(despeckled(values.numpy(), fields["confidence"].numpy()))
         if "sky" in fields:
             fields["sky"] = fields["sky"] > 0.5
             values = values.masked_fill_(fields["sky"], 0 if self.kind.grows_nearer else torch.inf)

@@ -24,7 +24,7 @@ class ModelCard:
     reads: tuple[str, ...] = ()
     """The fields that it is given; by default those that its kind is usually predicted from."""
     edges: str = "soft"
-    """How depth edges are enlarged: "soft", "sharp", or "snapped" to the image's colours."""
+    """How depth edges are enlarged: "soft", "sharp", "snapped" to the image's colours, or soft and "despeckled"."""
     ood_threshold: float = 0.4
     """An image whose descriptor has a lower cosine to the nearest training ones is out of distribution."""
     exportable: bool = True
@@ -38,7 +38,7 @@ class ModelCard:
             "size": self.size is None or (_is_list_of(self.size, int) and len(self.size) == 2
                                           and 1 <= min(self.size) <= max(self.size) <= LONGEST_TRAINED),
             "fov": self.fov is None or (_is_number(self.fov) and 0 < self.fov < 180),
-            "edges": self.edges in ("soft", "sharp", "snapped"),
+            "edges": self.edges in ("soft", "sharp", "snapped", "despeckled"),
             "reads": _is_list_of(self.reads, str),
             "ood_threshold": _is_number(self.ood_threshold),
         }  # fmt: skip

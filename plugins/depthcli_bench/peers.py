@@ -3,12 +3,12 @@
 import json
 import logging
 import sys
+import warnings
 from collections.abc import Iterator
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import torch
 
@@ -55,7 +55,8 @@ def runtimes(size: Size, folder: Path, device: torch.device) -> Iterator[tuple[s
     network, image, path = depth_anything_small(), torch.randn(1, 3, size[1], size[0]), folder / "peer.onnx"
     if device.type == "cpu" and find_spec("onnxruntime"):
         logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-        program = torch.onnx.export(network, (image,), input_names=["image"], verbose=False)
+        with warnings.catch_warnings(action="ignore"):
+            program = torch.onnx.export(network, (image,), input_names=["image"], verbose=False)
         assert program
         program.save(path)
         settings = (onnxruntime := require("onnxruntime", "onnx")).SessionOptions()
@@ -64,9 +65,8 @@ def runtimes(size: Size, folder: Path, device: torch.device) -> Iterator[tuple[s
         session = onnxruntime.InferenceSession(quantised(program.model_proto, "").SerializeToString(), settings)
         yield "onnxruntime, int8", partial(session.run, None, {"image": image.numpy()})
         if find_spec("openvino"):
-            with patch.dict(sys.modules, {"openvino.tools.ovc": None}):  # importing its converter sends telemetry
-                core = require("openvino", "bench").Core()
-                compiled = core.compile_model(path, "CPU", {"PERFORMANCE_HINT": "LATENCY"})
+            sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]  # its import sends telemetry
+            compiled = require("openvino", "bench").Core().compile_model(path, "CPU", {"PERFORMANCE_HINT": "LATENCY"})
             yield "OpenVINO", partial(compiled, image.numpy())
     dtype = getattr(torch, precision := precisions(device)[-1])
     yield (

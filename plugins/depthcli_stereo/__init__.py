@@ -14,14 +14,17 @@ STEREO = ModelSpec(
     "stereo",
     "A small network that matches the two views, with a confidence for each pixel.",
     "depthcli_stereo.matcher.network:Stereo",
-    options=(MAX_DISPARITY,),
+    options=(
+        MAX_DISPARITY,
+        Option("despeckle", True, "Take a 5×5 median where confidence is low.", at_prediction=True, formerly=False),
+    ),
     kind="disparity",
     recipe=Recipe(
         epochs=30, steps=2000, batch_size=2, optimizer="muon", lr=3e-3, weight_decay=0.05, warmup=0.02, cooldown=0.8,
         size=(288, 160), zoom=1.3, zoom_share=0.4, validate_every=5, anchor=0.05,
     ),
     weights=Path(__file__).parent / "matcher" / "synthetic.safetensors",
-    licence="Apache-2.0; trained on rendered pairs, textured with NYU Depth v2's images",
+    licence="Apache-2.0; trained on pairs rendered from NYU Depth v2, OSIE and CamVid photos",
     default=True,
     writes=("confidence",),
 )  # fmt: skip

@@ -6,6 +6,7 @@ import torch
 
 import depthcli
 from depthcli.geometry.resize import resize_image
+from depthcli.inference.despeckling import despeckled
 from depthcli.inference.probe import probe_inputs
 from depthcli_stereo.matcher.refinement import Choice
 from depthcli_stereo.matcher.volume import correlate, largest_disparity, two_peaks
@@ -83,3 +84,16 @@ def test_it_trains_on_crops_of_odd_sizes():
     rows = depthcli.train("stereo", **settings).folder.joinpath("metrics.jsonl").read_text().splitlines()
     losses = [row["loss"] for row in map(json.loads, rows) if row["split"] == "train"]
     assert losses[-1] < 0.9 * losses[0]
+
+
+def test_only_unsure_speckle_is_removed():
+    values, confidence = np.full((9, 20), 5, np.float32), np.ones((9, 20), np.float32)
+    values[4, [4, 14]], confidence[:, :10] = 30, 0.3
+    assert np.argwhere(despeckled(values, confidence) != 5).tolist() == [[4, 14]]
+
+
+def test_a_small_near_thing_is_within_the_narrowed_search(stereo):
+    scene, thing = resize_image(noise_image(130, 60), (650, 300)), resize_image(noise_image(6, 6, seed=1), (30, 30))
+    left, right = scene[:, :640].copy(), scene[:, 10:].copy()
+    left[130:160, 400:430] = right[130:160, 270:300] = thing
+    assert np.median(stereo.predict(left, right).values[135:155, 405:425]) == pytest.approx(130, abs=1)

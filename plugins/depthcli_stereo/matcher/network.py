@@ -1,12 +1,13 @@
 """Puts the stages together, for images of any size."""
 
 import math
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate, pad
 
-from depthcli import InputSizing, Network, Output, Recipe, Size, Truth, UsageError, Views
+from depthcli import InputSizing, ModelCard, Network, Output, Recipe, Size, Truth, UsageError, Views
 from depthcli_stereo.matcher.features import Encoder, local_contrast
 from depthcli_stereo.matcher.losses import choice_loss, confidence_loss, sampled, volume_loss
 from depthcli_stereo.matcher.refinement import Choice, ToFullSize, ToHalfSize
@@ -44,11 +45,14 @@ class Stereo(Network):
     bfloat16_safe = True
     longest_exported = LONGEST_MATCHED
 
-    def __init__(self, max_disparity: int | None) -> None:
+    def __init__(self, max_disparity: int | None, despeckle: bool) -> None:
         super().__init__()
-        self.max_disparity = max_disparity
+        self.max_disparity, self.despeckle = max_disparity, despeckle
         self.encoder, self.aggregation = Encoder(), Aggregation()
         self.to_half_size, self.to_full_size = ToHalfSize(), ToFullSize()
+
+    def amend_card(self, card: ModelCard) -> ModelCard:
+        return replace(card, edges="despeckled" if self.despeckle else "soft")
 
     def input_sizing(self, trained: Size | None) -> InputSizing:
         return InputSizing(most_pixels=MOST_REFINED, longest=LONGEST_REFINED)
