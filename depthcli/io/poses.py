@@ -73,14 +73,14 @@ def _lens(fx: float, fy: float, cx: float, cy: float, size: Any, distortion: lis
 
 
 def _read_colmap(folder: Path) -> list[Posed]:
-    import pycolmap
-
     places = (folder / below for below in ("", "0", "sparse", "sparse/0"))
     if not (place := next((p for p in places if any((p / f"images.{s}").exists() for s in ("bin", "txt"))), None)):
         raise DepthcliError(
             f"{folder}: it holds no COLMAP model, which is cameras, images and points3D as .bin or .txt"
         )
     with reading(place, "a COLMAP model"):
+        import pycolmap
+
         model, lenses = pycolmap.Reconstruction(place), {}
         for number, camera in model.cameras.items():
             if camera.model.name not in PLAIN_MODELS + FISHEYE_MODELS:

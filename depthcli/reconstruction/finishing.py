@@ -1,7 +1,9 @@
 """Writes a scene's files, in the world's final axes and unit."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterator
+from importlib.util import find_spec
 
 import numpy as np
 import torch
@@ -63,7 +65,10 @@ def write_scene(
     )
     write_trajectory(folder / "trajectory.txt", placed)
     write_transforms(folder / "transforms.json", placed)
-    write_colmap(folder / "sparse", placed, _tracks(stages, graph, placed, scale))
+    if find_spec("pycolmap"):
+        write_colmap(folder / "sparse", placed, _tracks(stages, graph, placed, scale))
+    else:
+        logging.getLogger("depthcli").warning("pycolmap is not installed, so the scene has no sparse/.")
     write_points(folder / "scene.ply", mesh.points, mesh.colours)
     write_coloured_mesh(folder / "scene.glb", *mesh)
     axes = (OPENGL_AXES @ upright_axes(up, poses[0]))[:3, :3]
