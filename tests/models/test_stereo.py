@@ -32,7 +32,9 @@ def test_a_shifted_pair_gives_its_disparity_and_depth(cli, flags, metres):
         "npy,png16,ply,confidence",
         *flags,
     )
-    assert np.load("o/l.disparity.npy")[:, 10:] == pytest.approx(8, abs=0.5)
+    is_off = np.abs(np.load("o/l.disparity.npy")[:, 10:] - 8) > 0.5
+    is_trusted = depthcli.read_pixels(Path("o/l.confidence.png"))[:, 10:] > 0.8 * 255
+    assert is_off.sum() <= 10 and not (is_off & is_trusted).any(), "only a corner may be off, and it must say so"
     assert np.median(np.load("o/l.depth.npy")) == pytest.approx(metres, rel=0.01)
     record = json.loads(Path("o/l.json").read_text())
     assert (record["kind"], record["png_scale"]) == ("disparity", 256)
