@@ -20,6 +20,10 @@ if TYPE_CHECKING:
 PLAIN_INTERVAL, NAMED = 30, 5
 
 
+INTERRUPTED = 130
+"""The exit status that shells give after Ctrl-C."""
+
+
 def listed(names: Sequence[object]) -> str:
     shown = ", ".join(map(str, names[:NAMED]))
     return f"{shown} and {len(names) - NAMED} more" if len(names) > NAMED else shown

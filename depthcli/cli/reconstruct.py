@@ -5,11 +5,9 @@ from typing import Any
 import click
 
 from depthcli.cli import parameters
-from depthcli.cli.console import listed, notice, progress, say
+from depthcli.cli.console import INTERRUPTED, listed, notice, progress, say
 from depthcli.cli.tuning import keep_freed_memory
 from depthcli.errors import DepthcliError
-
-INTERRUPTED = 130
 
 
 @click.command("reconstruct", cls=parameters.Command)

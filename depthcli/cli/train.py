@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from depthcli.cli import parameters
-from depthcli.cli.console import notice, progress, say
+from depthcli.cli.console import INTERRUPTED, notice, progress, say
 from depthcli.cli.launch import as_rank_zero
 from depthcli.cli.tuning import keep_freed_memory
 from depthcli.io.run_folder import RunFolder
@@ -16,8 +16,6 @@ from depthcli.plugin.recipe import RECIPE_OPTIONS
 from depthcli.plugin.registry import registry
 from depthcli.text import printable
 from depthcli.training.config import RUN_OPTIONS, read_settings, recipes_of
-
-INTERRUPTED = 130
 
 
 def _train(model: str, **arguments: Any) -> None:

@@ -1,8 +1,9 @@
 """Names for the fields of several views: `depth` is the first view's and `depth.2` the third's."""
 
 RIGHT = "right"
-GUIDE = "guide"
 """The second view's image."""
+GUIDE = "guide"
+"""Sparse or coarse depth that was measured."""
 
 
 def key_of(name: str, view: int) -> str:

@@ -24,11 +24,11 @@ def pixel_grid(size: Size) -> Array:
     return np.dstack(np.meshgrid(*(np.arange(side, dtype=np.float32) for side in size)))
 
 
-def sample(values: Array, x: Array, y: Array, outside: float | None = None, nearest: bool = False) -> Array:
+def sample(values: Array, x: Array, y: Array, outside: float | None = None) -> Array:
     """At float32 places. With no value for `outside`, the border is repeated."""
     x, y = (np.nan_to_num(along, nan=-10) for along in (x, y))
     border = cv2.BORDER_REPLICATE if outside is None else cv2.BORDER_CONSTANT
-    return cv2.remap(values, x, y, cv2.INTER_NEAREST if nearest else cv2.INTER_LINEAR, None, border, (outside or 0,))
+    return cv2.remap(values, x, y, cv2.INTER_LINEAR, None, border, (outside or 0,))
 
 
 def dense_flow(first: Array, second: Array) -> Array:

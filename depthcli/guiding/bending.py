@@ -11,13 +11,15 @@ from depthcli.guiding.readings import Readings, cells_of, centres, grid_size
 CELLS = 80 * 60
 EDGE, WEAKEST_LINK = 0.015, 5e-4
 """A step in log depth between cells that halves their link."""
+FIRMNESS = 10
+"""The weight of a cell's readings against its link to one neighbour."""
 FEW = 100
 REACH, DEPTH_REACH, NOISE = 0.3, 0.7, 1e-3
 """Of the Gaussian process: a share of the image's side, a difference in log depth, and a share of its variance."""
 
 
-def bend(log_depth: Array, readings: Readings, firmness: float = 10) -> Array:
-    """A coarse map to add. `firmness` weighs a cell's readings against its link to one neighbour."""
+def bend(log_depth: Array, readings: Readings) -> Array:
+    """A coarse map to add."""
     grid = grid_size(readings.size, CELLS)
     coarse, cells = resize_nearest(log_depth, grid), cells_of(readings.xy, readings.size, grid)
     own = readings.look_up(log_depth)
@@ -29,7 +31,7 @@ def bend(log_depth: Array, readings: Readings, firmness: float = 10) -> Array:
         np.bincount(cells, terms, coarse.size).reshape(coarse.shape)
         for terms in (weights, weights * (errors - smooth.ravel()[cells]))
     )
-    share = firmness / np.maximum(counts, 1)
+    share = FIRMNESS / np.maximum(counts, 1)
     return smooth + spread(coarse, counts * share, sums * share)
 
 

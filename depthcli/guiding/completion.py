@@ -41,6 +41,8 @@ class Prepared(NamedTuple):
     """Without its outliers."""
     points: Readings
     """Those that were not given as a map."""
+    kept: Readings
+    """The points, and a sample of the guide."""
 
 
 def _widened(mask: Array, side: int) -> Array:
@@ -89,7 +91,7 @@ def prepare(nearness: Array, guide: Array, points: Readings, shift_is_known: boo
     guide = _without_outliers(guide, log_depth) if guide.any() else guide
     kept = sampled(guide, size) + points
     sky = _true_sky(log_depth > -np.log(farthest / 1.2), kept)
-    return Prepared(log_depth, bend(log_depth, kept), sky, guide, points)
+    return Prepared(log_depth, bend(log_depth, kept), sky, guide, points, kept)
 
 
 def complete(image: Array, nearness: Array, guide: Array, points: Readings, shift_is_known: bool) -> Completion:
@@ -111,7 +113,7 @@ def complete(image: Array, nearness: Array, guide: Array, points: Readings, shif
     if guide.shape == depth.shape:
         np.copyto(depth, found.guide, where=valid)
 
-    checked = (sampled(found.guide, size) + points).sample(BENDING_READINGS)
+    checked = found.kept.sample(BENDING_READINGS)
     abs_rel = float(np.abs(np.expm1(checked.look_up(found.log_depth) - checked.log_depth)).mean())
     return Completion(depth, given, given - count, abs_rel)
 

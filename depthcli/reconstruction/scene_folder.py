@@ -1,5 +1,6 @@
 """The output folder: whose it is, and putting a finished scene in place."""
 
+import errno
 import json
 import os
 import shutil
@@ -58,7 +59,7 @@ class SceneFolder:
         for name in {*names} - {*inside}:
             if os.path.lexists(self.path / name):
                 raise FileExistsError(
-                    17, "it is not this scene's file, and will not be replaced", str(self.path / name)
+                    errno.EEXIST, "it is not this scene's file, and will not be replaced", str(self.path / name)
                 )
         whole = {"tool": "depthcli", "source": self.source, **record, "files": names}
         self._write(whole | {"settings": None, "files": sorted({*names, *inside})})  # a crash leaves them all ours

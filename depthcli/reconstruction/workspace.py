@@ -1,4 +1,4 @@
-"""What each stage has found, kept on disk: a stopped run loses none of it, and memory does not grow with the clip."""
+"""What each stage has found, kept on disk: a stopped run loses none of it, and frames need not stay in memory."""
 
 import shutil
 import threading

@@ -38,7 +38,7 @@ BENCHMARKS = {
 @parameters.device
 @parameters.as_json
 def command(names: tuple[str, ...], nyu: Path | None, walk: Path | None, device: str | None, as_json: bool) -> None:
-    """Time features beside a peer, on rendered inputs. All of them take 15 to 45 minutes.
+    """Time features beside a peer, on rendered inputs.
 
     \b
     Example:
