@@ -57,8 +57,11 @@ from .metrics.results import Scoring as Scoring
 from .ops.functional import DepthNormalLoss as DepthNormalLoss
 from .ops.functional import depth_normal_loss as depth_normal_loss
 from .ops.functional import normals_from_depth as normals_from_depth
+from .ops.convolution import convolve as convolve
+from .ops.correlation import correlate as correlate
 from .ops.int8 import INT8_GROUP as INT8_GROUP
 from .ops.int8 import Int8Linear as Int8Linear
+from .ops.int8 import Int8LowRank as Int8LowRank
 from .ops.int8 import int8_attention as int8_attention
 from .plugin.encoders import check_encoder as check_encoder
 from .plugin.encoders import imagenet_scaled as imagenet_scaled

@@ -4,10 +4,8 @@
 // Sums are exact integers and each row is handled alone, so the bits do not depend on the number of threads.
 #include "int8.h"
 
-#include <memory>
-
-#include "simd.h"
 #include "kernels.h"
+#include "simd.h"
 
 namespace depthcli::int8 {
 namespace {
@@ -32,28 +30,6 @@ DEPTHCLI_INLINE I add_products(I sums, I bytes, I weights) {
 }
 #endif
 static_assert(kBandRows % kRows == 0 && kGroup % (kVectors * kLanes) == 0);
-
-template <class T>
-DEPTHCLI_INLINE Vector<T> load(const T* from) {
-  Vector<T> values;
-  memcpy(&values, from, sizeof values);
-  return values;
-}
-
-template <class T>
-DEPTHCLI_INLINE void store(T* to, Vector<T> values) {
-  memcpy(to, &values, sizeof values);
-}
-
-template <class T>
-DEPTHCLI_INLINE T larger(T a, T b) {
-  return a > b ? a : b;
-}
-
-template <class T>
-DEPTHCLI_INLINE T smaller(T a, T b) {
-  return a < b ? a : b;
-}
 
 template <class W, class Combine>
 DEPTHCLI_INLINE float reduce(W values, Combine combine) {
@@ -144,22 +120,22 @@ using Tile = V[kRows][kVectors];
 // Inlined, GCC 12 keeps some of its sums on the stack.
 __attribute__((noinline)) void multiply_tile(const int32_t* quads, const int32_t* panels, int64_t depth, Tile& tile) {
   I sums[kRows][kVectors];
-  _Pragma("GCC unroll 8") for (auto& row : sums) _Pragma("GCC unroll 8") for (I& sum : row) sum = I{};
+  DEPTHCLI_UNROLL for (auto& row : sums) DEPTHCLI_UNROLL for (I& sum : row) sum = I{};
   int64_t at = 0;
   do {
     I columns[kVectors];
-    _Pragma("GCC unroll 8") for (int v = 0; v < kVectors; ++v) {
+    DEPTHCLI_UNROLL for (int v = 0; v < kVectors; ++v) {
       columns[v] = load(panels + (v * kLanes / kPanel * depth + at) * kPanel + v * kLanes % kPanel);
     }
-    _Pragma("GCC unroll 8") for (int row = 0; row < kRows; ++row) {
+    DEPTHCLI_UNROLL for (int row = 0; row < kRows; ++row) {
       const I bytes = I{} + quads[row * depth + at];
-      _Pragma("GCC unroll 8") for (int v = 0; v < kVectors; ++v) {
+      DEPTHCLI_UNROLL for (int v = 0; v < kVectors; ++v) {
         sums[row][v] = add_products(sums[row][v], bytes, columns[v]);
       }
     }
   } while (++at < depth);
-  _Pragma("GCC unroll 8") for (int row = 0; row < kRows; ++row) {
-    _Pragma("GCC unroll 8") for (int v = 0; v < kVectors; ++v) tile[row][v] = convert<float>(sums[row][v]);
+  DEPTHCLI_UNROLL for (int row = 0; row < kRows; ++row) {
+    DEPTHCLI_UNROLL for (int v = 0; v < kVectors; ++v) tile[row][v] = convert<float>(sums[row][v]);
   }
 }
 
@@ -172,18 +148,13 @@ DEPTHCLI_INLINE void multiply(const int32_t* quads, int64_t rows, const Packed w
       Tile tile;
       multiply_tile(quads + top * depth, weights.quads + output * depth, depth, tile);
       for (int row = 0; row < kRows && top + row < rows; ++row) {
-        _Pragma("GCC unroll 8") for (int v = 0; v < kVectors; ++v) {
+        DEPTHCLI_UNROLL for (int v = 0; v < kVectors; ++v) {
           const int64_t at = output + v * kLanes;
           finish(top + row, at, tile[row][v] * load(weights.scales + at));
         }
       }
     }
   }
-}
-
-template <class T>
-std::unique_ptr<T[]> zeros(int64_t count) {
-  return std::unique_ptr<T[]>(new T[count]());
 }
 
 void pack(const float* weights, const float* gains, const Packed& packed) {
@@ -198,7 +169,7 @@ void pack(const float* weights, const float* gains, const Packed& packed) {
 template <bool kGelu>
 void linear_rows(const Linear job, int64_t begin, int64_t end) {
   const int64_t inputs = job.weights.inputs, outputs = job.weights.outputs;
-  const auto quads = zeros<int32_t>(kBandRows * inputs / 4);
+  const Zeros<int32_t> quads{kBandRows * inputs / 4};
   Range ranges[kBandRows];
   for (int64_t top = begin; top < end; top += kBandRows) {
     const int64_t rows = smaller(kBandRows, end - top);
@@ -207,7 +178,7 @@ void linear_rows(const Linear job, int64_t begin, int64_t end) {
       ranges[row] =
           quantise(inputs, &quads[row * inputs / 4], [&](int64_t at) { return load(x + at) * load(job.gains + at); });
     }
-    multiply(quads.get(), rows, job.weights, [&](int64_t row, int64_t at, V products) {
+    multiply(&quads[0], rows, job.weights, [&](int64_t row, int64_t at, V products) {
       const V y = ranges[row].step * products + (ranges[row].low * load(job.weights.sums + at) + load(job.bias + at));
       store(job.y + (top + row) * outputs + at, kGelu ? gelu(y) : y);
     });
@@ -248,13 +219,13 @@ class Head {
   void attend(const float* queries, int64_t rows, float* y, int64_t y_stride) {
     constexpr float kToBits = 1.44269504f / 8;  // log2(e) / sqrt(kGroup)
     const int64_t padded = padded_;
-    float *const logits = logits_.get(), *const key_sums = keys_.sums, shares[kQueries];
+    float *const logits = &logits_[0], *const key_sums = keys_.sums, shares[kQueries];
     Range ranges[kQueries];
     for (int64_t row = 0; row < rows; ++row) {
       const float* query = queries + row * stride_;
       ranges[row] = quantise(kGroup, &quads_[row * kGroup / 4], [&](int64_t at) { return load(query + at) * kToBits; });
     }
-    multiply(quads_.get(), rows, keys_, [&](int64_t row, int64_t at, V products) {
+    multiply(&quads_[0], rows, keys_, [&](int64_t row, int64_t at, V products) {
       store(logits + row * padded + at, ranges[row].step * products + ranges[row].low * load(key_sums + at));
     });
     for (int64_t row = 0; row < rows; ++row) {
@@ -274,7 +245,7 @@ class Head {
       to_quads(padded, level, [&](int64_t at, I quads) { store(bytes + at, quads); });
       shares[row] = 1 / total(sum);
     }
-    multiply(quads_.get(), rows, values_, [&](int64_t row, int64_t at, V products) {
+    multiply(&quads_[0], rows, values_, [&](int64_t row, int64_t at, V products) {
       store(y + row * y_stride + at, shares[row] * products + load(value_means_ + at));
     });
   }
@@ -291,11 +262,8 @@ class Head {
   }
 
   const int64_t tokens_, stride_, padded_;
-  const std::unique_ptr<int32_t[]> weights_ = zeros<int32_t>(padded_ * kGroup / 2),
-                                   quads_ = zeros<int32_t>(kQueries * padded_ / 4);
-  const std::unique_ptr<float[]> numbers_ = zeros<float>(2 * (padded_ + kGroup)),
-                                 logits_ = zeros<float>(kQueries * padded_),
-                                 transposed_ = zeros<float>(kPanel * padded_);
+  const Zeros<int32_t> weights_{padded_ * kGroup / 2}, quads_{kQueries * padded_ / 4};
+  const Zeros<float> numbers_{2 * (padded_ + kGroup)}, logits_{kQueries * padded_}, transposed_{kPanel * padded_};
   const Packed keys_{&weights_[0], &numbers_[0], &numbers_[padded_], kGroup, padded_};
   const Packed values_{&weights_[padded_ * kGroup / 4], &numbers_[2 * padded_], &numbers_[2 * padded_ + kGroup],
                        padded_, kGroup};

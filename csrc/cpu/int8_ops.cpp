@@ -1,6 +1,6 @@
 // The dispatcher ops of int8.h. Their schemas are in depthcli/ops/registration.py.
-#include "../ops.h"
 #include "int8.h"
+#include "library.h"
 
 namespace depthcli::int8 {
 namespace {
@@ -19,13 +19,9 @@ const Kernel* best_kernel() {
 
 const Kernel* const kKernel = best_kernel();
 
-template <class T = float>
-T* checked(const Tensor& tensor, Shape shape) {
+const Kernel& kernel() {
   STD_TORCH_CHECK(kKernel, "depthcli: this processor has no int8 kernel");
-  const ScalarType type = std::is_same_v<T, float> ? ScalarType::Float : ScalarType::Int;
-  STD_TORCH_CHECK(tensor.scalar_type() == type && tensor.is_contiguous() && tensor.sizes().equals(shape),
-                  "depthcli: an int8 op was given a tensor of the wrong dtype, layout or shape");
-  return static_cast<T*>(tensor.data_ptr());
+  return *kKernel;
 }
 
 Packed as_packed(const Tensor& quads, const Tensor& numbers, int64_t inputs, int64_t outputs) {
@@ -39,7 +35,7 @@ std::tuple<Tensor, Tensor> pack(Tensor weight, Tensor gains) {
   const Tensor quads = torch::stable::new_empty(weight, {outputs * inputs / 4}, ScalarType::Int);
   const Tensor numbers = torch::stable::new_empty(weight, {2, outputs});
   const Packed packed = as_packed(quads, numbers, inputs, outputs);
-  kKernel->pack(checked(weight, {outputs, inputs}), checked(gains, {inputs}), packed);
+  kernel().pack(checked(weight, {outputs, inputs}), checked(gains, {inputs}), packed);
   return {quads, numbers};
 }
 
@@ -48,7 +44,7 @@ Tensor linear(Tensor x, Tensor gains, Tensor quads, Tensor numbers, Tensor bias,
   const Tensor y = torch::stable::new_empty(x, {rows, outputs});
   const Linear job{checked(x, {rows, inputs}), checked(gains, {inputs}), checked(bias, {outputs}),
                    checked(y, {rows, outputs}), rows, as_packed(quads, numbers, inputs, outputs), gelu};
-  kKernel->linear(job);
+  kernel().linear(job);
   return y;
 }
 
@@ -56,7 +52,7 @@ Tensor attention(Tensor qkv, int64_t heads) {
   const int64_t batch = qkv.size(0), tokens = qkv.size(1), width = heads * kGroup;
   const Tensor y = torch::stable::new_empty(qkv, {batch, tokens, width});
   const Attention job{checked(qkv, {batch, tokens, 3 * width}), checked(y, {batch, tokens, width}), batch, tokens, heads};
-  kKernel->attention(job);
+  kernel().attention(job);
   return y;
 }
 

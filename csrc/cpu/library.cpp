@@ -4,8 +4,8 @@
 #include <atomic>
 #include <vector>
 
-#include "../ops.h"
 #include "kernels.h"
+#include "library.h"
 
 namespace depthcli {
 namespace {
@@ -14,6 +14,7 @@ struct Kernel {
   const char* name;
   int64_t (*sum_count)(const Task&);
   void (*run)(const Task&);
+  const layers::Kernel* layers;
 };
 
 // Fastest first.
@@ -23,14 +24,15 @@ std::vector<Kernel> supported_kernels() {
   __builtin_cpu_init();
   if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
       __builtin_cpu_supports("avx512vl")) {
-    kernels.push_back({"avx512", kernel_avx512::sum_count, kernel_avx512::run});
+    kernels.push_back({"avx512", kernel_avx512::sum_count, kernel_avx512::run, &layers::kernel_avx512});
   }
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    kernels.push_back({"avx2", kernel_avx2::sum_count, kernel_avx2::run});
+    kernels.push_back({"avx2", kernel_avx2::sum_count, kernel_avx2::run, &layers::kernel_avx2});
   }
 #endif
-  kernels.push_back({"portable", kernel_portable::sum_count, kernel_portable::run});
-  kernels.push_back({"emulated-cuda", kernel_emulated_cuda::sum_count, kernel_emulated_cuda::run});
+  kernels.push_back({"portable", kernel_portable::sum_count, kernel_portable::run, &layers::kernel_portable});
+  kernels.push_back({"emulated-cuda", kernel_emulated_cuda::sum_count, kernel_emulated_cuda::run,
+                     &layers::kernel_portable});
   return kernels;
 }
 
@@ -40,14 +42,7 @@ std::atomic<size_t> selected{0};
 struct Cpu {
   static Tensor empty(const Tensor& like, Shape shape, ScalarType type) {
     Tensor tensor = torch::stable::new_empty(like, shape, type);
-#ifdef MADV_HUGEPAGE
-    // Faulting fresh memory in 4 kB at a time takes longer than the kernel that fills it.
-    constexpr uintptr_t kHugePage = uintptr_t{1} << 21;
-    const uintptr_t start = reinterpret_cast<uintptr_t>(tensor.data_ptr());
-    const uintptr_t first = (start + kHugePage - 1) & -kHugePage;
-    const uintptr_t last = (start + tensor.numel() * tensor.element_size()) & -kHugePage;
-    if (last > first + kHugePage) madvise(reinterpret_cast<void*>(first), last - first, MADV_HUGEPAGE);
-#endif
+    prefer_huge_pages(tensor);
     return tensor;
   }
   static int64_t sum_count(const Task& task) { return kKernels[selected].sum_count(task); }
@@ -55,6 +50,18 @@ struct Cpu {
 };
 
 }  // namespace
+
+const layers::Kernel& selected_layers() { return *kKernels[selected].layers; }
+
+void prefer_huge_pages([[maybe_unused]] const Tensor& tensor) {
+#ifdef MADV_HUGEPAGE
+  constexpr uintptr_t kHugePage = uintptr_t{1} << 21;
+  const uintptr_t start = reinterpret_cast<uintptr_t>(tensor.data_ptr());
+  const uintptr_t first = (start + kHugePage - 1) & -kHugePage;
+  const uintptr_t last = (start + tensor.numel() * tensor.element_size()) & -kHugePage;
+  if (last > first + kHugePage) madvise(reinterpret_cast<void*>(first), last - first, MADV_HUGEPAGE);
+#endif
+}
 
 void in_parallel(int64_t count, int64_t grain, void (*work)(const void*, int64_t, int64_t),
                  const void* context) {

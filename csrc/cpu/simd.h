@@ -2,11 +2,15 @@
 // They are GCC's and Clang's generic vectors, which become SSE2 or NEON in the portable build.
 #pragma once
 
+#include <new>
+
 #include "../numbers.h"
 
 #if defined(__AVX2__)
 #include <immintrin.h>
 #endif
+
+#define DEPTHCLI_UNROLL _Pragma("GCC unroll 12")
 
 namespace depthcli {
 inline namespace DEPTHCLI_TARGET {
@@ -54,6 +58,44 @@ struct Lanes<V, std::enable_if_t<!std::is_arithmetic_v<V>>> {
     for (int lane = 0; lane < kCount; ++lane) value[lane] = 1 / std::sqrt(value[lane]);
     return value;
   }
+};
+
+template <class T>
+DEPTHCLI_INLINE Vector<T> load(const T* from) {
+  Vector<T> values;
+  memcpy(&values, from, sizeof values);
+  return values;
+}
+
+template <class T>
+DEPTHCLI_INLINE void store(T* to, Vector<T> values) {
+  memcpy(to, &values, sizeof values);
+}
+
+template <class T>
+DEPTHCLI_INLINE T larger(T a, T b) {
+  return a > b ? a : b;
+}
+
+template <class T>
+DEPTHCLI_INLINE T smaller(T a, T b) {
+  return a < b ? a : b;
+}
+
+// Working memory that starts on a cache line.
+template <class T>
+class Zeros {
+ public:
+  explicit Zeros(int64_t count) : data_(static_cast<T*>(operator new(count * sizeof(T), kAlignment))) {
+    memset(data_, 0, count * sizeof(T));
+  }
+  Zeros(const Zeros&) = delete;
+  ~Zeros() { operator delete(data_, kAlignment); }
+  T& operator[](int64_t at) const { return data_[at]; }
+
+ private:
+  static constexpr std::align_val_t kAlignment{64};
+  T* const data_;
 };
 
 template <class V>

@@ -8,15 +8,9 @@ from depthcli.inference.batching import BatchingRuntime
 from depthcli.inference.onnx_runtime import load_onnx
 from depthcli.inference.predictor import Predictor
 from depthcli.inference.runtime import TorchRuntime, survive_forks
-from depthcli.ops.devices import pick_compute, pick_device
-from depthcli.ops.int8 import int8_kernel
 from depthcli.plugin.models import load_model
-from depthcli.plugin.network import Network
+from depthcli.plugin.precision import choose_compute
 from depthcli.plugin.registry import registry
-
-
-def _quantise(network: Network, device: str | None) -> bool:
-    return pick_device(device).type == "cpu" and int8_kernel() is not None and network.quantise()
 
 
 def load(
@@ -34,10 +28,7 @@ def load(
     if str(name).lower().endswith(".onnx"):
         return Predictor(str(name), *load_onnx(Path(name), device, precision, options))
     loaded = load_model(name, options)
-    int8 = precision in (None, "auto", "int8") and _quantise(loaded.network, device)
-    if precision == "int8" and not int8:
-        raise UsageError("int8 is for dino and depth-anything, on an x86 CPU with AVX2 and the native kernels.")
-    compute = pick_compute(device, None if int8 else precision, loaded.network.bfloat16_safe)
+    compute = choose_compute(loaded.network.requires_grad_(False), device, precision)
     network = loaded.network.place(compute.device, compute.dtype).eval()
     runtime = BatchingRuntime if compute.device.type == "cuda" else TorchRuntime
     return Predictor(str(name), loaded.stored, runtime(network, loaded.stored.card.size, compute))

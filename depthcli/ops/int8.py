@@ -1,6 +1,7 @@
-"""A transformer's layers in 8-bit integers, for predicting on x86 processors. They have no gradients."""
+"""Frozen layers in 8-bit integers, for x86 processors."""
 
 import ctypes
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -23,6 +24,7 @@ class Int8Linear:
     """From float32 (…, inputs) to (…, outputs). Each output's weights, and each row of input, get their own scale."""
 
     def __init__(self, weight: Tensor, bias: Tensor) -> None:
+        backend("cpu")
         weight, self.bias = weight.detach().float().contiguous(), bias.detach().float().contiguous()
         # Inputs with small weights tend to be large. Evening them out is SmoothQuant's idea (Xiao et al., 2023).
         self.gains = (weight * weight).mean(0).add(1e-12) ** 0.25
@@ -33,6 +35,27 @@ class Int8Linear:
         return torch.ops.depthcli.int8_linear(rows, self.gains, *self.packed, self.bias, gelu).view(*x.shape[:-1], -1)
 
 
+class Int8LowRank(torch.autograd.Function):
+    """`frozen(x) + x @ down.T @ up.T` for training LoRA, on (rows, inputs).
+
+    The frozen weight's products are in int8 both ways, as in SwitchBack (Wortsman et al., 2023).
+    """
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, down: Tensor, up: Tensor, frozen: Int8Linear, transposed: Int8Linear) -> Tensor:
+        narrow, ctx.transposed = x @ down.T, transposed
+        ctx.save_for_backward(x, narrow, down, up)
+        return frozen(x).addmm_(narrow, up.T).detach()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        x, narrow, down, up = ctx.saved_tensors
+        to_narrow = gradient @ up
+        to_x = ctx.transposed(gradient).addmm_(to_narrow, down) if ctx.needs_input_grad[0] else None
+        return to_x, to_narrow.T @ x, (narrow.T @ gradient).T, None, None
+
+
 def int8_attention(qkv: Tensor, heads: int) -> Tensor:
     """Self-attention, from float32 (B, tokens, 3 · width) to (B, tokens, width)."""
+    backend("cpu")
     return torch.ops.depthcli.int8_attention(qkv.contiguous(), heads)

@@ -25,7 +25,7 @@ from depthcli.io.files import reading, replacing
 from depthcli.io.model_file import StoredModel, write_model
 from depthcli.io.run_folder import RunFolder
 from depthcli.kinds import Kind
-from depthcli.ops.devices import pick_compute
+from depthcli.plugin.precision import choose_compute
 from depthcli.ops.process_group import ProcessGroup
 from depthcli.plugin.models import new_card
 from depthcli.plugin.network import Network
@@ -63,7 +63,7 @@ class Training:
         recipe, parts = config.recipe, group.size * config.recipe.accumulate
         if recipe.batch_size < parts:
             raise UsageError(f"A batch of {recipe.batch_size} cannot be split into {parts} parts.")
-        self.compute = pick_compute(group.device, config.precision, network.bfloat16_safe)
+        self.compute = choose_compute(network, group.device, config.precision)
         self.card = new_card(config.spec, network, config.model_options, recipe.size)
         self.stores = [
             self._open_store(

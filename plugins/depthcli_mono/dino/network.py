@@ -54,6 +54,7 @@ def _load_encoder(source: str, adapted_layers: int, tune: bool) -> VisionTransfo
 class Dino(Network):
     size_multiple = PATCH
     bfloat16_safe = True
+    trains_in_int8 = True
     fetched = ("encoder.model",)
 
     def __init__(

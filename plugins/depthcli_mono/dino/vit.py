@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import conv2d, gelu, interpolate, layer_norm, linear, scaled_dot_product_attention, silu
 
-from depthcli import INT8_GROUP, Int8Linear, int8_attention
+from depthcli import INT8_GROUP, Int8Linear, Int8LowRank, int8_attention
 
 PATCH = 14
 LORA_RANK, LORA_GAIN = 16, 0.25
@@ -52,13 +52,19 @@ class LoraLinear(Frozen):
         self.down = nn.Parameter(torch.randn(LORA_RANK, inputs) / inputs**0.5) if adapted else None
         self.up = nn.Parameter(torch.zeros(outputs, LORA_RANK)) if adapted else None
         self.merged: Tensor | None = None
-        self.quantised: dict[bool, Int8Linear] = {}
-        """With LoRA and without."""
+        self.quantised: dict[str, Int8Linear] = {}
+        """The plain weight, and with LoRA the merged one. For training LoRA, also the plain one transposed."""
+
+    @property
+    def learns(self) -> bool:
+        return self.up is not None and self.up.requires_grad
 
     def quantise(self) -> None:
-        plain = Int8Linear(self.weight, self.bias)
-        self.quantised = {False: plain, True: plain if self.up is None else Int8Linear(self._merge(), self.bias)}
-        self.hold(weight=torch.empty(0))
+        self.quantised = {"plain": Int8Linear(self.weight, self.bias)}
+        if self.learns:
+            self.quantised["transposed"] = Int8Linear(self.weight.T, torch.zeros(self.weight.shape[1]))
+        elif self.up is None:
+            self.hold(weight=torch.empty(0))
 
     def _merge(self) -> Tensor:
         assert self.up is not None and self.down is not None
@@ -66,21 +72,36 @@ class LoraLinear(Frozen):
             return (self.weight + LORA_GAIN * self.up @ self.down).to(self.weight.dtype)
 
     def forward(self, x: Tensor, adapt: bool, activate: bool = False) -> Tensor:
-        if self.quantised:
-            return self.quantised[adapt](x, gelu=activate)
-        y = self._in_floats(x, adapt)
+        if adapt and self.learns and torch.is_grad_enabled() and not torch.compiler.is_exporting():
+            y = self._learning(x.flatten(0, 1)).unflatten(0, x.shape[:2])
+        elif self.quantised:
+            return self._in_int8(adapt)(x, gelu=activate)
+        else:
+            y = self._in_floats(x, adapt)
         return gelu(y) if activate else y
+
+    def _learning(self, x: Tensor) -> Tensor:
+        assert self.up is not None and self.down is not None
+        self.merged = None  # LoRA's weights are about to change
+        if self.quantised:
+            self.quantised.pop("merged", None)
+            frozen = self.quantised["plain"], self.quantised["transposed"]
+            return Int8LowRank.apply(x, self.down, self.up * LORA_GAIN, *frozen)
+        x = x.to(self.weight.dtype)
+        return torch.addmm(linear(x, self.weight, self.bias), linear(x, self.down), self.up.T * LORA_GAIN)
+
+    def _in_int8(self, adapt: bool) -> Int8Linear:
+        if not adapt or self.up is None:
+            return self.quantised["plain"]
+        if "merged" not in self.quantised:
+            self.quantised["merged"] = Int8Linear(self._merge(), self.bias)
+        return self.quantised["merged"]
 
     def _in_floats(self, x: Tensor, adapt: bool) -> Tensor:
         if not adapt or self.down is None or self.up is None:
             return _linear(x, self.weight, self.bias)
         if torch.compiler.is_exporting():  # merged, it would be in the file twice: the descriptor needs it plain
             return linear(x, self.weight, self.bias) + linear(linear(x, self.down), self.up * LORA_GAIN)
-        if self.up.requires_grad and torch.is_grad_enabled():
-            self.merged = None  # LoRA's weights are about to change
-            flat = x.flatten(0, 1).to(self.weight.dtype)
-            base = linear(flat, self.weight, self.bias)
-            return torch.addmm(base, linear(flat, self.down), self.up.T * LORA_GAIN).unflatten(0, x.shape[:2])
         if self.merged is None:
             self.merged = self._merge()
         return _linear(x, self.merged, self.bias)
@@ -119,7 +140,7 @@ class Layer(Frozen):
         """(B, tokens, width), in and out."""
         width = x.shape[-1:]
         qkv = self.qkv(layer_norm(x, width, self.norms[0], self.norms[1], self.epsilon), adapt)
-        if self.qkv.quantised:
+        if self.qkv.quantised and not qkv.requires_grad:
             attended = int8_attention(qkv, self.heads)
         else:
             attended = _attend(*qkv.unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)).transpose(1, 2).flatten(2)

@@ -1,0 +1,281 @@
+// Each output is summed in one fixed order, so the bits do not depend on the number of threads.
+#include "layers.h"
+
+#include "kernels.h"
+#include "simd.h"
+
+namespace depthcli::layers {
+namespace {
+
+using V = Vector<float>;
+constexpr int kLanes = Lanes<V>::kCount, kRows = kLanes == 16 ? 12 : 6;
+
+template <int kVectors>
+using Tile = V[kRows][kVectors];
+
+// Inlined, GCC 12 keeps some of its sums on the stack.
+template <int kVectors, class Offset>
+__attribute__((noinline)) void multiply_tile(const float* const* rows, Offset offset, int64_t inputs,
+                                             const float* panels, Tile<kVectors>& tile) {
+  V sums[kRows][kVectors];
+  const float* own[kRows];
+  DEPTHCLI_UNROLL for (int row = 0; row < kRows; ++row) {
+    own[row] = rows[row];
+    DEPTHCLI_UNROLL for (V& sum : sums[row]) sum = V{};
+  }
+  int64_t input = 0;
+  do {
+    V weights[kVectors];
+    DEPTHCLI_UNROLL for (int v = 0; v < kVectors; ++v) {
+      weights[v] = load(panels + (v * kLanes / kPanel * inputs + input) * kPanel + v * kLanes % kPanel);
+    }
+    const int64_t at = offset(input);
+    DEPTHCLI_UNROLL for (int row = 0; row < kRows; ++row) {
+      DEPTHCLI_UNROLL for (int v = 0; v < kVectors; ++v) sums[row][v] += own[row][at] * weights[v];
+    }
+  } while (++input < inputs);
+  DEPTHCLI_UNROLL for (int row = 0; row < kRows; ++row) {
+    DEPTHCLI_UNROLL for (int v = 0; v < kVectors; ++v) tile[row][v] = sums[row][v];
+  }
+}
+
+// Calls finish(row, output, sums) for a whole tile of rows.
+template <class Offset, class Finish>
+DEPTHCLI_INLINE void multiply(const float* const* rows, Offset offset, int64_t inputs, const float* weights,
+                              int64_t outputs, Finish finish) {
+  auto columns = [&](int64_t output, auto& tile) {
+    constexpr int kVectors = sizeof(tile[0]) / sizeof(V);
+    multiply_tile<kVectors>(rows, offset, inputs, weights + (output - output % kPanel) * inputs + output % kPanel, tile);
+    DEPTHCLI_UNROLL for (int row = 0; row < kRows; ++row) {
+      DEPTHCLI_UNROLL for (int v = 0; v < kVectors; ++v) finish(row, output + v * kLanes, tile[row][v]);
+    }
+  };
+  for (int64_t output = 0; output < outputs; output += 2 * kLanes) {
+    if (outputs - output > kLanes) {
+      Tile<2> tile;
+      columns(output, tile);
+    } else {
+      Tile<1> tile;
+      columns(output, tile);
+    }
+  }
+}
+
+DEPTHCLI_INLINE void keep(const Result& result, int64_t at, V values) {
+  if (result.skip) values += load(result.skip + at);
+  store(result.y + at, result.relu ? larger(V{}, values) : values);
+}
+
+bool comes_in_vectors(Offsets channels) {
+  for (int64_t at = 0; at < channels.count; ++at) {
+    if (at % kLanes && channels.at[at] != channels.at[at - 1] + 1) return false;
+  }
+  return channels.count % kLanes == 0;
+}
+
+template <bool kInVectors>
+void product_lines(const Product job, int64_t begin, int64_t end) {
+  const int64_t pixels = job.from.pixels.count, outputs = job.to.channels.count;
+  const int64_t *const inputs = job.from.channels.at, *const channels = job.to.channels.at;
+  const Result result = job.result;
+  for (int64_t line = begin; line < end; ++line) {
+    for (int64_t first = 0; first < pixels; first += kRows) {
+      const float* rows[kRows];
+      int64_t places[kRows];
+      for (int row = 0; row < kRows; ++row) {  // past the end, the last pixel is done again
+        const int64_t pixel = smaller(first + row, pixels - 1);
+        rows[row] = job.x + job.from.lines.at[line] + job.from.pixels.at[pixel];
+        places[row] = job.to.lines.at[line] + job.to.pixels.at[pixel];
+      }
+      auto finish = [&](int row, int64_t output, V sums) __attribute__((always_inline)) {
+        sums += load(result.bias + output);
+        if constexpr (kInVectors) return keep(result, places[row] + channels[output], sums);
+        for (int lane = 0; lane < kLanes && output + lane < outputs; ++lane) {
+          const int64_t at = places[row] + channels[output + lane];
+          const float value = result.skip ? sums[lane] + result.skip[at] : sums[lane];
+          result.y[at] = result.relu ? larger(0.0f, value) : value;
+        }
+      };
+      multiply(rows, [inputs](int64_t input) { return inputs[input]; }, job.from.channels.count, job.weights, outputs, finish);
+    }
+  }
+}
+
+void product(const Product& job) {
+  const auto lines = comes_in_vectors(job.to.channels) ? product_lines<true> : product_lines<false>;
+  parallel(job.from.lines.count, 1, [&](int64_t begin, int64_t end) { lines(job, begin, end); });
+}
+
+// Winograd's F(4×4, 3×3), after Lavin and Gray (2016): 36 products for a tile of 16 pixels, in place of 144.
+// Along the levels of a volume it convolves directly.
+constexpr int kSide = 4, kPoints = 6;
+
+DEPTHCLI_INLINE void to_points(V (&x)[kPoints]) {
+  const V a = x[4] - 4.0f * x[2], b = x[3] - 4.0f * x[1], c = x[4] - x[2], d = x[3] - x[1];
+  x[0] = 4.0f * (x[0] - x[2]) + c, x[5] = x[5] - x[3] - 4.0f * d;
+  x[1] = a + b, x[2] = a - b, x[3] = c + 2.0f * d, x[4] = c - 2.0f * d;
+}
+
+// Leaves the pixels in the first four.
+DEPTHCLI_INLINE void from_points(V (&x)[kPoints]) {
+  const V a = x[1] + x[2], b = x[1] - x[2], c = x[3] + x[4], d = x[3] - x[4];
+  x[0] += a + c, x[1] = b + 2.0f * d, x[2] = a + 4.0f * c, x[3] = b + 8.0f * d + x[5];
+}
+
+// Some tiles side by side: as many as make long enough products, and stay in the cache.
+class Strip {
+ public:
+  static int64_t tiles_for(const Winograd& job) { return larger<int64_t>(1, kStripRows / job.levels); }
+
+  explicit Strip(const Winograd& job) : job_(job) {
+    for (int64_t row = 0; row < rows_; ++row) {
+      const int64_t real = smaller(row, tiles_for(job) * job.levels - 1);
+      starts_[row] = real / job.levels * slot_ + real % job.levels * job.inputs;
+    }
+  }
+
+  void convolve(int64_t image, int64_t top, int64_t left) {
+    const int64_t tiles = smaller(tiles_for(job_), (job_.width - left + kSide - 1) / kSide);
+    for (int64_t tile = 0; tile < tiles; ++tile) read(image, top, left + tile * kSide, &points_[margin_ + tile * slot_]);
+    const int64_t inputs = job_.taps * job_.inputs, outputs = job_.outputs;
+    for (int point = 0; point < kPoints * kPoints; ++point) {
+      for (int64_t first = 0; first < tiles * job_.levels; first += kRows) {
+        const float* rows[kRows];
+        for (int row = 0; row < kRows; ++row) rows[row] = &points_[point * point_stride_ + starts_[first + row]];
+        float* const sums = &sums_[point * sum_stride_ + first * outputs];
+        multiply(
+            rows, [](int64_t input) { return input; }, inputs, job_.weights + point * inputs * outputs, outputs,
+            [=](int row, int64_t output, V values) { store(sums + row * outputs + output, values); });
+      }
+    }
+    for (int64_t tile = 0; tile < tiles; ++tile) write(image, top, left + tile * kSide, &sums_[tile * job_.levels * outputs]);
+  }
+
+ private:
+  static constexpr int64_t kStripRows = 24;
+
+  void read(int64_t image, int64_t top, int64_t left, float* points) const {
+    const int64_t run = job_.levels * job_.inputs, stride = point_stride_;
+    const float* pixels[kPoints][kPoints];
+    for (int64_t row = 0, y = top - 1; row < kPoints; ++row, ++y) {
+      for (int64_t column = 0, x = left - 1; column < kPoints; ++column, ++x) {
+        const bool inside = y >= 0 && y < job_.height && x >= 0 && x < job_.width;
+        pixels[row][column] = inside ? job_.x + ((image * job_.height + y) * job_.width + x) * run : &outside_[0];
+      }
+    }
+    for (int64_t at = 0; at < run; at += kLanes) {
+      V halfway[kPoints][kPoints];
+      DEPTHCLI_UNROLL for (int column = 0; column < kPoints; ++column) {
+        V values[kPoints];
+        DEPTHCLI_UNROLL for (int row = 0; row < kPoints; ++row) values[row] = load(pixels[row][column] + at);
+        to_points(values);
+        DEPTHCLI_UNROLL for (int row = 0; row < kPoints; ++row) halfway[row][column] = values[row];
+      }
+      float* point = points + at;
+      DEPTHCLI_UNROLL for (auto& values : halfway) {
+        to_points(values);
+        DEPTHCLI_UNROLL for (V value : values) store(point, value), point += stride;
+      }
+    }
+  }
+
+  void write(int64_t image, int64_t top, int64_t left, const float* sums) const {
+    const int64_t run = job_.levels * job_.outputs, stride = sum_stride_, width = job_.width, outputs = job_.outputs;
+    const int64_t rows = job_.height - top, columns = width - left;
+    const int64_t corner = ((image * job_.height + top) * width + left) * run;
+    const Result result = job_.result;
+    for (int64_t at = 0, output = 0; at < run; at += kLanes, output = output + kLanes < outputs ? output + kLanes : 0) {
+      V halfway[kSide][kPoints];
+      const float* point = sums + at;
+      DEPTHCLI_UNROLL for (int row = 0; row < kPoints; ++row) {
+        V values[kPoints];
+        DEPTHCLI_UNROLL for (V& value : values) value = load(point), point += stride;
+        if (row == 1) values[1] += load(result.bias + output);  // this point reaches every pixel once
+        from_points(values);
+        DEPTHCLI_UNROLL for (int column = 0; column < kSide; ++column) halfway[column][row] = values[column];
+      }
+      DEPTHCLI_UNROLL for (int column = 0; column < kSide; ++column) {
+        from_points(halfway[column]);
+        DEPTHCLI_UNROLL for (int row = 0; row < kSide; ++row) {
+          if (row < rows && column < columns) keep(result, corner + (row * width + column) * run + at, halfway[column][row]);
+        }
+      }
+    }
+  }
+
+  const Winograd job_;
+  // A level of zeros lies before and after each tile's levels.
+  const int64_t margin_ = job_.taps / 2 * job_.inputs, slot_ = job_.levels * job_.inputs + margin_;
+  const int64_t rows_ = (tiles_for(job_) * job_.levels + kRows - 1) / kRows * kRows;
+  // An odd number of cache lines apart, or all the points would compete for one set of the cache.
+  const int64_t point_stride_ = ((tiles_for(job_) * slot_ + margin_ + 15) / 16 | 1) * 16;
+  const int64_t sum_stride_ = (rows_ * job_.outputs / 16 | 1) * 16;
+  const Zeros<float> points_{kPoints * kPoints * point_stride_}, sums_{kPoints * kPoints * sum_stride_}, outside_{slot_};
+  const Zeros<int64_t> starts_{rows_};
+};
+
+void winograd(const Winograd& job) {
+  const int64_t step = Strip::tiles_for(job) * kSide;
+  const int64_t across = (job.width + step - 1) / step, down = (job.height + kSide - 1) / kSide;
+  parallel(job.batch * down * across, 1, [&](int64_t begin, int64_t end) {
+    Strip strip(job);
+    for (int64_t at = begin; at < end; ++at) {
+      strip.convolve(at / across / down, at / across % down * kSide, at % across * step);
+    }
+  });
+}
+
+void correlation_lines(const Correlation job, int64_t begin, int64_t end) {
+  constexpr int kVectors = kLanes == 16 ? 2 : 4, kSpan = kVectors * kLanes, kPixels = 2;
+  const int64_t step = job.groups * job.channels, before = job.count - 1 - job.below;
+  const int64_t padded = ((job.width + job.count + kSpan + kPixels) / 16 | 1) * 16;
+  // Each channel's run of columns, and then each column's inverse length.
+  const Zeros<float> lefts{(job.channels + 1) * padded}, rights{(job.channels + 1) * padded};
+  auto transpose = [&](const float* features, float* planes) {
+    for (int64_t x = 0; x < job.width; ++x) {
+      for (int64_t channel = 0; channel < job.channels; ++channel) planes[channel * padded + x] = features[x * step + channel];
+    }
+    for (int64_t x = 0; x < job.width; x += kLanes) {
+      V squares = V{} + job.epsilon;
+      for (int64_t channel = 0; channel < job.channels; ++channel) {
+        const V values = load(planes + channel * padded + x);
+        squares += values * values;
+      }
+      store(planes + job.channels * padded + x, Lanes<V>::inverse_sqrt(squares));
+    }
+  };
+  for (int64_t at = begin; at < end; ++at) {
+    const int64_t start = at / job.groups * job.width * step + at % job.groups * job.channels;
+    transpose(job.left + start, &lefts[0]), transpose(job.right + start, &rights[before]);
+    for (int64_t x = 0; x < job.width; x += kPixels) {
+      for (int64_t level = 0; level < job.count; level += kSpan) {
+        V sums[kPixels][kVectors]{};
+        const float *left = &lefts[x], *right = &rights[x + level];
+        for (int64_t channel = 0; channel < job.channels; ++channel, left += padded, right += padded) {
+          DEPTHCLI_UNROLL for (int pixel = 0; pixel < kPixels; ++pixel) {
+            DEPTHCLI_UNROLL for (int v = 0; v < kVectors; ++v) sums[pixel][v] += left[pixel] * load(right + pixel + v * kLanes);
+          }
+        }
+        DEPTHCLI_UNROLL for (int pixel = 0; pixel < kPixels; ++pixel) {
+          DEPTHCLI_UNROLL for (int v = 0; v < kVectors; ++v) {
+            const V cosines = sums[pixel][v] * left[pixel] * load(right + pixel + v * kLanes);
+            const int64_t room = x + pixel < job.width ? job.count - level - v * kLanes : 0;
+            float* y = job.y + (at * job.width + x + pixel) * job.count + level + v * kLanes;
+            if (room >= kLanes) store(y, cosines);
+            else for (int lane = 0; lane < room; ++lane) y[lane] = cosines[lane];
+          }
+        }
+      }
+    }
+  }
+}
+
+void correlation(const Correlation& job) {
+  parallel(job.lines * job.groups, 1, [&](int64_t begin, int64_t end) { correlation_lines(job, begin, end); });
+}
+
+}  // namespace
+
+const Kernel DEPTHCLI_KERNEL{product, winograd, correlation};
+
+}  // namespace depthcli::layers

@@ -1,0 +1,60 @@
+// Convolutions and correlation in float32, for predicting. layers.cpp is compiled once for each instruction set.
+#pragma once
+
+#include <cstdint>
+
+namespace depthcli::layers {
+
+// Weights are (outputs / kPanel, inputs, kPanel), and biases are padded to match.
+constexpr int64_t kPanel = 16;
+
+// What becomes of a sum: y = relu(sum + bias + skip). `skip` may be null, and is laid out like `y`.
+struct Result {
+  const float *bias, *skip;
+  float* y;
+  bool relu;
+};
+
+// Where each index of some flattened axes lies, in floats.
+struct Offsets {
+  const int64_t* at;
+  int64_t count;
+};
+
+// A matrix whose rows are split into two levels.
+struct Strided {
+  Offsets lines, pixels, channels;
+};
+
+// A matrix product between strided views, which is any convolution without padding, or a transposed one.
+struct Product {
+  const float *x, *weights;
+  Strided from, to;
+  Result result;
+};
+
+// 3×3 or 3×3×3, padded with zeros. `x` is (batch, height, width, levels, inputs).
+struct Winograd {
+  const float* x;
+  const float* weights;  // a matrix for each of the 6×6 points, with taps · inputs rows
+  int64_t batch, height, width, levels, inputs, outputs, taps;
+  Result result;
+};
+
+// Cosines between each pixel on the left and `count` on the right, of which the last `below` lie past its column.
+struct Correlation {
+  const float *left, *right;  // (lines, width, groups, channels)
+  float* y;                   // (lines, groups, width, count)
+  int64_t lines, width, groups, channels, count, below;
+  float epsilon;
+};
+
+struct Kernel {
+  void (*product)(const Product&);
+  void (*winograd)(const Winograd&);
+  void (*correlation)(const Correlation&);
+};
+
+extern const Kernel kernel_avx512, kernel_avx2, kernel_portable;
+
+}  // namespace depthcli::layers

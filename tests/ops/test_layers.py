@@ -1,0 +1,73 @@
+import pytest
+import torch
+from torch import nn
+
+from depthcli import convolve, correlate
+from depthcli.ops.backend import cpu_kernel, cpu_kernels, select_cpu_kernel
+
+LAYERS = {
+    "3×3": (lambda: nn.Conv2d(32, 48, 3, padding=1), (2, 32, 9, 103)),
+    "3×3 on one pixel": (lambda: nn.Conv2d(16, 16, 3, padding=1, bias=False), (1, 16, 1, 1)),
+    "3×3 on odd channels": (lambda: nn.Conv2d(5, 7, 3, padding=1), (1, 5, 6, 7)),
+    "3×3×3": (lambda: nn.Conv3d(8, 16, 3, padding=1), (2, 8, 6, 13, 10)),
+    "3×3×3 on many levels": (lambda: nn.Conv3d(16, 32, 3, padding=1), (1, 16, 5, 5, 31)),
+    "3×3×3 on one level": (lambda: nn.Conv3d(16, 16, 3, padding=1), (1, 16, 4, 9, 1)),
+    "1×1": (lambda: nn.Conv2d(59, 14, 1), (2, 59, 5, 17)),
+    "4×4, strided": (lambda: nn.Conv2d(6, 32, 4, 2, 1), (2, 6, 11, 30)),
+    "uneven": (lambda: nn.Conv2d(3, 16, (1, 5), (2, 3), (0, 2)), (1, 3, 7, 20)),
+    "2×2×2, strided": (lambda: nn.Conv3d(16, 32, 2, 2), (1, 16, 4, 6, 8)),
+    "transposed": (lambda: nn.ConvTranspose2d(48, 32, 2, 2), (2, 48, 3, 7)),
+    "transposed to few channels": (lambda: nn.ConvTranspose2d(8, 3, 4, 4), (1, 8, 3, 7)),
+    "transposed volume": (lambda: nn.ConvTranspose3d(32, 16, 2, 2, bias=False), (1, 32, 3, 5, 2)),
+    "overlapping transposed": (lambda: nn.ConvTranspose2d(4, 4, 4, 2, 1), (1, 4, 3, 3)),
+    "grouped": (lambda: nn.Conv2d(16, 16, 3, padding=1, groups=2), (1, 16, 5, 5)),
+    "padded by name": (lambda: nn.Conv2d(16, 16, 3, padding="same"), (1, 16, 5, 5)),
+}
+
+
+@pytest.fixture(params=[name for name in cpu_kernels() if name != "emulated-cuda"] or ["torch"])
+def instruction_set(request):
+    before = cpu_kernel()
+    select_cpu_kernel(request.param)
+    torch.manual_seed(0)
+    yield
+    select_cpu_kernel(before)
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_convolution_matches_torchs(instruction_set, name):
+    make, shape = LAYERS[name]
+    layer, x = make().requires_grad_(False), torch.randn(shape)
+    expected = layer(x)
+    skip = torch.randn_like(expected)
+    torch.testing.assert_close(convolve(layer, x), expected, atol=5e-5, rtol=0)
+    for planar in (False, True):
+        found = convolve(layer, x.movedim(1, -1).contiguous().movedim(-1, 1), skip, relu=True, planar=planar)
+        torch.testing.assert_close(found, (expected + skip).relu(), atol=5e-5, rtol=0)
+    assert found.is_contiguous()
+
+
+def test_changed_weights_are_used_and_trainable_ones_get_gradients():
+    layer, x = nn.Conv2d(16, 16, 3, padding=1), torch.randn(1, 16, 8, 8)
+    convolve(layer, x).sum().backward()
+    assert layer.weight.grad.any()
+    convolve(layer.requires_grad_(False), x)
+    for weights in layer.parameters():
+        weights.neg_()
+        torch.testing.assert_close(convolve(layer, x), layer(x), atol=5e-5, rtol=0)
+
+
+def test_a_value_that_is_not_a_number_survives_the_relu(instruction_set):
+    for layer in (nn.Conv2d(16, 16, 3, padding=1), nn.Conv2d(16, 3, 1)):
+        assert convolve(layer.requires_grad_(False), torch.full((1, 16, 4, 4), torch.nan), relu=True).isnan().all()
+
+
+@pytest.mark.parametrize(("width", "count", "below", "groups"), [(37, 32, 4, 1), (5, 12, 1, 8), (64, 75, 0, 2)])
+def test_correlation_is_the_cosine_with_each_shifted_column(instruction_set, width, count, below, groups):
+    features = torch.randn(4, 16, 3, width)
+    unit = features.unflatten(1, (groups, -1))
+    left, right = (unit / (unit.square().sum(2, keepdim=True) + 0.1).sqrt()).chunk(2)
+    right = nn.functional.pad(right, (count - 1 - below, below))
+    expected = torch.stack([(left * right[..., at : at + width]).sum(2) for at in range(count)], -1).transpose(1, 2)
+    for given in (features, features.clone().requires_grad_()):
+        torch.testing.assert_close(correlate(given, count, below, groups), expected)
