@@ -58,6 +58,7 @@ from .ops.functional import DepthNormalLoss as DepthNormalLoss
 from .ops.functional import depth_normal_loss as depth_normal_loss
 from .ops.functional import normals_from_depth as normals_from_depth
 from .ops.convolution import convolve as convolve
+from .ops.convolution import runs_natively as runs_natively
 from .ops.correlation import correlate as correlate
 from .ops.int8 import INT8_GROUP as INT8_GROUP
 from .ops.int8 import Int8Linear as Int8Linear

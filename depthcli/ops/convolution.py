@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import pad, pixel_shuffle
 from torch.utils.weak import WeakIdKeyDictionary
 
 from depthcli.ops.backend import backend
@@ -24,24 +24,31 @@ def runs_natively(*tensors: Tensor) -> bool:
     )
 
 
-def convolve(layer: Any, x: Tensor, skip: Tensor | None = None, relu: bool = False, planar: bool = False) -> Tensor:
+def convolve(layer: Any, x: Tensor, skip: Tensor | None = None, relu: bool = False, shuffle: int = 0) -> Tensor:
     """`layer(x) + skip`, then any ReLU, for torch's 2-D and 3-D convolutions, transposed ones too.
 
-    The result has its channels last in memory, as the next layer likes them, unless it is to be `planar`.
+    The result has its channels last in memory, as the next layer likes them. For a last layer of two axes, `shuffle`
+    is the factor of a `pixel_shuffle`, which may be 1, and the result's rows are then contiguous instead.
     """
     is_plain = layer.groups == 1 and set(layer.dilation) == {1} and layer.padding_mode == "zeros"
-    if is_plain and not isinstance(layer.padding, str) and runs_natively(layer.weight, x, *([] if skip is None else [skip])):
+    if (
+        is_plain
+        and not isinstance(layer.padding, str)
+        and runs_natively(layer.weight, x, *([] if skip is None else [skip]))
+    ):
         shapes = set(zip(layer.kernel_size, layer.stride, layer.padding, layer.output_padding, strict=True))
-        if not layer.transposed:
-            fits_winograd = layer.out_channels % PANEL == 0 == x.shape[4:].numel() * layer.in_channels % PANEL
-            if shapes == {(3, 1, 1, 0)} and fits_winograd and not planar:
-                return _winograd(layer, x, skip, relu)
-            return _direct(layer, x, skip, relu, planar)
-        if all(side == stride and not (padding or extra) for side, stride, padding, extra in shapes):
-            return _transposed(layer, x, skip, relu, planar)
+        fits_winograd = layer.out_channels % PANEL == 0 == x.shape[4:].numel() * layer.in_channels % PANEL
+        if layer.transposed:
+            if not shuffle and all(side == stride and not (cut or extra) for side, stride, cut, extra in shapes):
+                return _transposed(layer, x, skip, relu)
+        elif shapes == {(3, 1, 1, 0)} and fits_winograd and not shuffle:
+            return _winograd(layer, x, skip, relu)
+        elif skip is None or not shuffle:
+            return _direct(layer, x, skip, relu, shuffle)
     y: Tensor = layer(x) if skip is None else layer(x).add_(skip)
     y = y.relu_() if relu else y
-    return y.contiguous() if planar else y
+    y = y.contiguous() if shuffle else y
+    return pixel_shuffle(y, shuffle) if shuffle > 1 else y
 
 
 def _panels(layer: Any, as_matrix: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
@@ -79,27 +86,33 @@ def _winograd(layer: Any, x: Tensor, skip: Tensor | None, relu: bool) -> Tensor:
     return (y if x.ndim == 5 else y[:, :, :, 0]).movedim(-1, 1)
 
 
-def _result(shape: tuple[int, ...], skip: Tensor | None, planar: bool) -> tuple[Tensor, Tensor | None]:
+def _result(shape: tuple[int, ...], skip: Tensor | None) -> tuple[Tensor, Tensor | None]:
     """Room for the result, and the skip connection laid out like it."""
-    last = torch.channels_last if len(shape) == 4 else torch.channels_last_3d
-    layout = torch.contiguous_format if planar else last
+    layout = torch.channels_last if len(shape) == 4 else torch.channels_last_3d
     y = torch.empty(shape, dtype=torch.float32, device="cpu", memory_format=layout)
     return y, None if skip is None else skip.expand(shape).contiguous(memory_format=layout)
 
 
-def _direct(layer: Any, x: Tensor, skip: Tensor | None, relu: bool, planar: bool) -> Tensor:
+def _direct(layer: Any, x: Tensor, skip: Tensor | None, relu: bool, shuffle: int) -> Tensor:
     if any(layer.padding):
         x = pad(x, [width for width in reversed(layer.padding) for _ in range(2)])
     windows = _cells(x)
     for axis, (side, stride) in enumerate(zip(layer.kernel_size, layer.stride, strict=True), 1):
         windows = windows.unfold(axis, side, stride)
-    y, skip = _result((len(x), layer.out_channels, *windows.shape[1 : x.ndim - 1]), skip, planar)
+    if shuffle:
+        # Rows of all the channels take turns. Whole planes tend to lie a power of two apart, and thrash the cache.
+        batch, height, width = windows.shape[:3]
+        y = x.new_empty(batch, shuffle * height, layer.out_channels // shuffle**2, shuffle * width).transpose(1, 2)
+        cells = _cells(y).unfold(1, shuffle, shuffle).unfold(2, shuffle, shuffle)
+    else:
+        y, skip = _result((len(x), layer.out_channels, *windows.shape[1 : x.ndim - 1]), skip)
+        cells = _cells(y)
     added = None if skip is None else _cells(skip)
-    torch.ops.depthcli.strided_product(windows.movedim(4, -1), *_panels(layer, _by_outputs), added, relu, _cells(y))
+    torch.ops.depthcli.strided_product(windows.movedim(4, -1), *_panels(layer, _by_outputs), added, relu, cells)
     return y
 
 
-def _transposed(layer: Any, x: Tensor, skip: Tensor | None, relu: bool, planar: bool) -> Tensor:
+def _transposed(layer: Any, x: Tensor, skip: Tensor | None, relu: bool) -> Tensor:
     def blocks(maps: Tensor) -> Tensor:
         cells = _cells(maps)
         for axis, side in enumerate(layer.stride, 1):
@@ -107,7 +120,7 @@ def _transposed(layer: Any, x: Tensor, skip: Tensor | None, relu: bool, planar: 
         return cells.movedim(4, -1)
 
     sides = (length * stride for length, stride in zip(x.shape[2:], layer.stride, strict=True))
-    y, skip = _result((len(x), layer.out_channels, *sides), skip, planar)
+    y, skip = _result((len(x), layer.out_channels, *sides), skip)
     added = None if skip is None else blocks(skip)
     torch.ops.depthcli.strided_product(_cells(x), *_panels(layer, _by_inputs), added, relu, blocks(y))
     return y

@@ -41,10 +41,16 @@ def test_a_convolution_matches_torchs(instruction_set, name):
     expected = layer(x)
     skip = torch.randn_like(expected)
     torch.testing.assert_close(convolve(layer, x), expected, atol=5e-5, rtol=0)
-    for planar in (False, True):
-        found = convolve(layer, x.movedim(1, -1).contiguous().movedim(-1, 1), skip, relu=True, planar=planar)
-        torch.testing.assert_close(found, (expected + skip).relu(), atol=5e-5, rtol=0)
-    assert found.is_contiguous()
+    found = convolve(layer, x.movedim(1, -1).contiguous().movedim(-1, 1), skip, relu=True)
+    torch.testing.assert_close(found, (expected + skip).relu(), atol=5e-5, rtol=0)
+
+
+@pytest.mark.parametrize(("factor", "outputs"), [(1, 14), (2, 32), (3, 9)])
+def test_a_last_layer_shuffles_its_pixels(instruction_set, factor, outputs):
+    layer, x = nn.Conv2d(16, outputs, 1).requires_grad_(False), torch.randn(2, 16, 5, 19)
+    for skip in (None, torch.ones(())):
+        expected = nn.functional.pixel_shuffle(layer(x) + (skip or 0), factor).relu()
+        torch.testing.assert_close(convolve(layer, x, skip, relu=True, shuffle=factor), expected)
 
 
 def test_changed_weights_are_used_and_trainable_ones_get_gradients():

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
-from depthcli_stereo.matcher.layers import Merge, Residual, activated, convolution, joined
+from depthcli import convolve
+from depthcli_stereo.matcher.layers import Merge, Residual, Activated, convolution, joined
 
 HALF, QUARTER, EIGHTH, SIXTEENTH = 32, 48, 64, 96
 """Channels, at each share of the image's size."""
@@ -18,8 +19,8 @@ def local_contrast(images: Tensor) -> Tensor:
     # Plane by plane: for three channels on one thread torch picks a kernel that rounds differently, and the
     # choice between near-equal matches turns that last bit into whole pixels.
     around = interpolate(coarse.flatten(0, 1)[:, None], images.shape[2:], mode="bilinear").view(images.shape)
-    contrast = 50 * (images - around) / (around + 0.08)
-    return 0.6 * contrast * (1 + contrast * contrast).sqrt().rsqrt()
+    contrast = (images - around).mul_(50).div_(around.add_(0.08))
+    return contrast.square().add_(1).rsqrt_().sqrt_().mul_(contrast).mul_(0.6)
 
 
 def _left_ones(both: Tensor) -> Tensor:
@@ -39,20 +40,20 @@ class Features(NamedTuple):
 class Encoder(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.to_half = nn.Sequential(activated(6, HALF, 4, 2), activated(HALF, HALF))
-        self.to_quarter = nn.Sequential(activated(HALF, QUARTER, 2, 2), activated(QUARTER, QUARTER))
-        self.to_eighth = nn.Sequential(activated(QUARTER, EIGHTH, 2, 2), Residual(EIGHTH))
-        self.to_sixteenth = nn.Sequential(activated(EIGHTH, SIXTEENTH, 2, 2), Residual(SIXTEENTH))
+        self.to_half = nn.Sequential(Activated(6, HALF, 4, 2), Activated(HALF, HALF))
+        self.to_quarter = nn.Sequential(Activated(HALF, QUARTER, 2, 2), Activated(QUARTER, QUARTER))
+        self.to_eighth = nn.Sequential(Activated(QUARTER, EIGHTH, 2, 2), Residual(EIGHTH))
+        self.to_sixteenth = nn.Sequential(Activated(EIGHTH, SIXTEENTH, 2, 2), Residual(SIXTEENTH))
         self.fine, self.coarse = convolution(HALF, HALF), convolution(EIGHTH, EIGHTH, 1)
-        self.merge_eighth, self.mix_eighth = Merge(SIXTEENTH, EIGHTH), activated(EIGHTH, EIGHTH)
-        self.merge_quarter, self.mix_quarter = Merge(EIGHTH, QUARTER), activated(QUARTER, QUARTER)
+        self.merge_eighth, self.mix_eighth = Merge(SIXTEENTH, EIGHTH), Activated(EIGHTH, EIGHTH)
+        self.merge_quarter, self.mix_quarter = Merge(EIGHTH, QUARTER), Activated(QUARTER, QUARTER)
 
     def forward(self, images: Tensor, contrast: Tensor) -> Features:
         """Both are (2B, 3, H, W): the left images, then the right ones."""
-        half = self.to_half(joined(contrast, 2 * torch.sqrt(images + 0.01) - 1.3))
+        half = self.to_half(joined(contrast, (images + 0.01).sqrt_().mul_(2).sub_(1.3)))
         quarter = self.to_quarter(half)
         eighth = self.to_eighth(quarter)
-        fine, coarse = self.fine(half), self.coarse(eighth)
+        fine, coarse = convolve(self.fine, half), convolve(self.coarse, eighth)
 
         half, quarter, eighth = (_left_ones(both) for both in (half, quarter, eighth))
         sixteenth = self.to_sixteenth(eighth)

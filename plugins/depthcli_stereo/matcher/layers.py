@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from depthcli import convolve, runs_natively
+
 CONVOLUTIONS = {2: nn.Conv2d, 3: nn.Conv3d}
 TRANSPOSED_CONVOLUTIONS = {2: nn.ConvTranspose2d, 3: nn.ConvTranspose3d}
 
@@ -14,8 +16,14 @@ def convolution(inputs: int, outputs: int, side: int = 3, stride: int = 1, axes:
     return layer
 
 
-def activated(inputs: int, outputs: int, side: int = 3, stride: int = 1, axes: int = 2) -> nn.Module:
-    return nn.Sequential(convolution(inputs, outputs, side, stride, axes), nn.ReLU(inplace=True))
+class Activated(nn.Sequential):
+    """A convolution and a ReLU."""
+
+    def __init__(self, inputs: int, outputs: int, side: int = 3, stride: int = 1, axes: int = 2) -> None:
+        super().__init__(convolution(inputs, outputs, side, stride, axes))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return convolve(self[0], x, relu=True)
 
 
 class Residual(nn.Module):
@@ -23,11 +31,11 @@ class Residual(nn.Module):
 
     def __init__(self, channels: int, axes: int = 2) -> None:
         super().__init__()
-        self.first = activated(channels, channels, axes=axes)
+        self.first = Activated(channels, channels, axes=axes)
         self.second = convolution(channels, channels, axes=axes, gain=0.3)
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.relu_(self.second(self.first(x)).add_(x))
+        return convolve(self.second, self.first(x), x, relu=True)
 
 
 class Merge(nn.Module):
@@ -40,9 +48,11 @@ class Merge(nn.Module):
             self.enlarge.weight[:] = torch.randn(coarse, fine, *[1] * axes) * (0.5 / coarse) ** 0.5
 
     def forward(self, coarse: Tensor, fine: Tensor) -> Tensor:
-        return torch.relu_(self.enlarge(coarse).add_(fine))
+        return convolve(self.enlarge, coarse, fine, relu=True)
 
 
 def joined(*maps: Tensor) -> Tensor:
     """Along the channels, in the first one's dtype, and laid out as convolutions are fastest."""
+    if runs_natively(*maps):  # the native ones read any layout, and whole rows are the fastest to copy
+        return torch.cat([part.transpose(1, 2) for part in maps], dim=2).transpose(1, 2)
     return torch.cat([part.permute(0, 2, 3, 1).to(maps[0].dtype) for part in maps], dim=3).permute(0, 3, 1, 2)

@@ -11,7 +11,7 @@ from depthcli import InputSizing, ModelCard, Network, Output, Recipe, Size, Trut
 from depthcli_stereo.matcher.features import Encoder, local_contrast
 from depthcli_stereo.matcher.losses import choice_loss, confidence_loss, sampled, volume_loss
 from depthcli_stereo.matcher.refinement import Choice, ToFullSize, ToHalfSize
-from depthcli_stereo.matcher.volume import BELOW_ZERO, GROUPS, Aggregation, correlate, level_disparities, two_peaks
+from depthcli_stereo.matcher.volume import BELOW_ZERO, GROUPS, Aggregation, cost_volume, level_disparities, two_peaks
 
 USUAL_PERCENT, MARGIN = 30, 1.3
 """The search covers this much of the width, or this multiple of the pair's parallax if that is more."""
@@ -60,11 +60,12 @@ class Stereo(Network):
     def forward(self, views: Views) -> Output:
         assert views.right is not None
         height, width = views.image.shape[2:]
+        both = torch.cat([views.image.contiguous(), views.right.contiguous()])
         limit = self.max_disparity and math.ceil(self.max_disparity * views.scale)
         percent = max(USUAL_PERCENT, round(100 * MARGIN * views.parallax))  # whole numbers, as exports need
         max_disparity = torch.sym_min(width, limit or width * percent // 100)
         if not (limit or self.training or torch.compiler.is_exporting()) and max_disparity > LEAST_SCOUTED + MULTIPLE:
-            nearest = max(self._scout(views, max_disparity), views.parallax * width)
+            nearest = max(self._scout(both, max_disparity), views.parallax * width)
             max_disparity = min(max_disparity, max(LEAST_SCOUTED, math.ceil(SCOUT_MARGIN * nearest)))
         halvings = _halvings(width, height, max_disparity)
         if halvings and self.training:
@@ -72,7 +73,7 @@ class Stereo(Network):
 
         across, down = (_rounded_up(side, MULTIPLE << halvings) - side for side in (width, height))
         down = max(down, FEWEST_TRAINED_ROWS - height) if self.training else down
-        pyramid = [pad(torch.cat([views.image, views.right]), (0, across, 0, down), "replicate")]
+        pyramid = [pad(both, (0, across, 0, down), "replicate")]
         for _ in range(halvings):
             pyramid.append(avg_pool2d(pyramid[-1], 2))
         contrast = local_contrast(pyramid[-1])
@@ -88,12 +89,12 @@ class Stereo(Network):
         values, confidence = (pad(maps, (0, -across, 0, -down)) for maps in (values.clamp(0, limit), confidence))
         return Output(values, confidence, extras=(logits, *half, *full, confidence_logits))
 
-    def _scout(self, views: Views, max_disparity: int) -> float:
+    def _scout(self, both: Tensor, max_disparity: int) -> float:
         """Most of the time goes with the range that is searched, and most pairs need a third of it."""
-        height, width = views.image.shape[2:]
+        height, width = both.shape[2:]
         shrink = max(2, math.sqrt(height * width / SCOUTED_PIXELS))
         size = [max(1, round(side / shrink / MULTIPLE)) * MULTIPLE for side in (height, width)]
-        images = interpolate(torch.cat([views.image, views["right"]]), size, mode="bilinear", antialias=True)
+        images = interpolate(both, size, mode="bilinear", antialias=True)
         _, half, confidence_logits = self._match(images, local_contrast(images), max_disparity * size[1] // width)
         is_sure = confidence_logits.sigmoid() > SURE
         if is_sure.float().mean() < 0.3:
@@ -115,13 +116,13 @@ class Stereo(Network):
         """From (2B, 3, H, W) to the cost volume's logits, the half-size choice and its confidence logits."""
         span = _rounded_up(max_disparity + BELOW_ZERO, MULTIPLE)
         features = self.encoder(images, contrast)
-        cost_volume = correlate(features.fine, span, 2)[:, :, 0]
-        logits = self.aggregation(cost_volume, correlate(features.coarse, span, 8, GROUPS), features.context).float()
+        fine = cost_volume(features.fine, span, 2)[:, :, 0]
+        logits = self.aggregation(fine, cost_volume(features.coarse, span, 8, GROUPS), features.context).float()
         if self.max_disparity and not self.training:
             levels = torch.arange(span // 4, device=logits.device)
             logits = logits - 1e4 * (level_disparities(span, levels) > max_disparity + 4)
         peaks, probabilities = two_peaks(logits.detach(), span)
-        return logits, *self.to_half_size(peaks, probabilities, cost_volume, span, features.context)
+        return logits, *self.to_half_size(peaks, probabilities, fine, span, features.context)
 
     def loss(self, output: Output, truth: Truth, recipe: Recipe) -> dict[str, Tensor]:
         logits, *choices, confidence_logits = output.extras

@@ -4,15 +4,19 @@ Each pixel picks among a few candidates from around it, and corrects the one tha
 interpolation, that leaves no pixels floating between a thing and its background.
 """
 
+from functools import reduce
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import grid_sample, interpolate, max_pool2d, pad, pixel_shuffle, pixel_unshuffle
+from torch.nn.functional import grid_sample, interpolate, pad, pixel_unshuffle
 
+from depthcli import convolve
 from depthcli_stereo.matcher.features import HALF, QUARTER
-from depthcli_stereo.matcher.layers import Merge, Residual, activated, convolution, joined
+from depthcli_stereo.matcher.layers import Merge, Residual, Activated, convolution, joined
 from depthcli_stereo.matcher.volume import largest_disparity
+
+BEYOND_ANY_DISPARITY = 1e6
 
 
 class Choice(NamedTuple):
@@ -24,21 +28,30 @@ class Choice(NamedTuple):
     @torch.no_grad()
     def decide(self) -> Tensor:
         """(B, 1, h, w): the mean of the candidates that agree with the likeliest."""
-        likeliest = self.candidates.gather(1, self.logits.max(1, keepdim=True).indices)
-        weights = self.logits.softmax(1) * (2 - (self.candidates - likeliest).abs()).clamp(0, 1)
+        behind = self.logits - self.logits.amax(1, keepdim=True)
+        likeliest = torch.add(self.candidates, behind.sign(), alpha=BEYOND_ANY_DISPARITY).amax(1, keepdim=True)
+        weights = behind.exp_().mul_((self.candidates - likeliest).abs_().neg_().add_(2).clamp_(0, 1))
         return (weights * self.candidates).sum(1, keepdim=True) / weights.sum(1, keepdim=True)
+
+
+def _largest_within(reach: int, maps: Tensor) -> Tensor:
+    """Max pooling with a stride of 1. torch's is ten times slower on one channel."""
+    wider = pad(maps, (reach,) * 4, "replicate")
+    for dim in (2, 3):
+        wider = reduce(torch.maximum, (wider.narrow(dim, start, maps.shape[dim]) for start in range(2 * reach + 1)))
+    return wider
 
 
 def _candidates(disparity: Tensor, *others: Tensor) -> Tensor:
     """(B, 4 + others, 2h, 2w): interpolated, copied, and the nearest and the farthest neighbour."""
-    nearest, farthest = max_pool2d(disparity, 3, 1, 1), -max_pool2d(-disparity, 3, 1, 1)
+    nearest, farthest = _largest_within(1, disparity), -_largest_within(1, -disparity)
     copied = interpolate(torch.cat([disparity, nearest, farthest, *others], dim=1), scale_factor=2.0)
     return torch.cat([interpolate(disparity, scale_factor=2.0, mode="bilinear"), copied], dim=1)
 
 
 def _squashed(differences: Tensor) -> Tensor:
     """Keeps small differences as they are, and a jump of any height in bounds."""
-    return differences / (1 + differences.abs() / 3)
+    return differences / differences.abs().div_(3).add_(1)
 
 
 def _gradients(disparity: Tensor) -> Tensor:
@@ -55,14 +68,14 @@ class ToHalfSize(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.gather = activated(HALF + 4 * self.CANDIDATES + 3, 32, 1)
-        self.first = activated(32, 32)
+        self.gather = Activated(HALF + 4 * self.CANDIDATES + 3, 32, 1)
+        self.first = Activated(32, 32)
         self.to_quarter, self.context = convolution(32, 48, 2, 2), convolution(QUARTER, 48, 1, gain=0.5)
-        self.at_quarter = activated(48, 48)
-        self.to_eighth = nn.Sequential(activated(48, 64, 2, 2), Residual(64))
-        self.merge_quarter, self.mix_quarter = Merge(64, 48), activated(48, 48)
+        self.at_quarter = Activated(48, 48)
+        self.to_eighth = nn.Sequential(Activated(48, 64, 2, 2), Residual(64))
+        self.merge_quarter, self.mix_quarter = Merge(64, 48), Activated(48, 48)
         self.merge_half = Merge(48, 32)
-        self.last = nn.Sequential(activated(32, 32), convolution(32, 2 * self.CANDIDATES + 2, 1, gain=0.1))
+        self.last = nn.Sequential(Activated(32, 32), convolution(32, 2 * self.CANDIDATES + 2, 1, gain=0.1))
 
     def forward(
         self, peaks: Tensor, probabilities: Tensor, cost_volume: Tensor, span: int, context: list[Tensor]
@@ -72,21 +85,24 @@ class ToHalfSize(nn.Module):
         `peaks` and `probabilities` are (B, 2, H/4, W/4), and `cost_volume` is (B, H/2, W/2, span/2).
         """
         best, second = peaks.chunk(2, dim=1)
-        candidates = _candidates(best, second, -max_pool2d(-best, 7, 1, 3))
-        # A local cost-volume lookup, as in RAFT (Teed and Deng, 2020): (B, H/2, W/2, K, 3) scores.
-        at = ((largest_disparity(span) - candidates) / 2).permute(0, 2, 3, 1)[..., None]
-        taps = at.floor().long() + torch.arange(-1, 3, device=at.device)
-        found = cost_volume.gather(3, taps.flatten(3).clamp(0, span // 2 - 1)).unflatten(3, (-1, 4))
-        scores = torch.lerp(found[..., :3], found[..., 1:], (at - at.floor()).to(found.dtype))
+        candidates = _candidates(best, second, -_largest_within(3, -best))
+        # A local cost-volume lookup, as in RAFT (Teed and Deng, 2020): (B, K, 3, H/2, W/2) scores.
+        at = (largest_disparity(span) - candidates) / 2
+        below = at.floor()
+        taps = (below[:, :, None] + torch.arange(-1, 3, device=at.device)[:, None, None]).clamp_(0, span // 2 - 1)
+        # Row by row, so that the part of the volume that is read stays in the cache.
+        rows = cost_volume.mT.gather(2, taps.flatten(1, 2).long().transpose(1, 2))
+        found = rows.transpose(1, 2).unflatten(1, (-1, 4))
+        scores = torch.lerp(found[:, :, :3], found[:, :, 1:], (at - below)[:, :, None].to(found.dtype))
 
         smooth = candidates[:, :1]
         cues = _squashed(candidates[:, 1:] - smooth), _gradients(smooth), interpolate(probabilities, scale_factor=2.0)
-        half = self.first(self.gather(joined(context[0], 2 * scores.flatten(3).permute(0, 3, 1, 2), *cues)))
-        quarter = self.at_quarter(torch.relu_(self.to_quarter(half).add_(self.context(context[1]))))
+        half = self.first(self.gather(joined(context[0], 2 * scores.flatten(1, 2), *cues)))
+        quarter = self.at_quarter(convolve(self.to_quarter, half, convolve(self.context, context[1]), relu=True))
         quarter = self.mix_quarter(self.merge_quarter(self.to_eighth(quarter), quarter))
-        outputs = self.last(self.merge_half(quarter, half)).float().contiguous()
+        outputs = convolve(self.last[1], self.last[0](self.merge_half(quarter, half)), shuffle=1).float()
         corrections, logits, score_gain, confidence_logits = outputs.split([self.CANDIDATES] * 2 + [1, 1], dim=1)
-        own_scores = scores[..., 1].permute(0, 3, 1, 2)
+        own_scores = scores[:, :, 1]
         return Choice(candidates + corrections, 2 * logits + 3 * (1 + score_gain) * own_scores), confidence_logits
 
 
@@ -98,7 +114,7 @@ class ToFullSize(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.layers = nn.Sequential(
-            activated(4 * 11 + 3, 32, 1), Residual(32), convolution(32, 4 * 2 * self.CANDIDATES, 1, gain=0.1)
+            Activated(4 * 11 + 3, 32, 1), Residual(32), convolution(32, 4 * 2 * self.CANDIDATES, 1, gain=0.1)
         )
 
     def forward(self, disparity: Tensor, confidence: Tensor, contrast: Tensor) -> Choice:
@@ -106,7 +122,7 @@ class ToFullSize(nn.Module):
         candidates, (left, right) = _candidates(disparity), contrast.chunk(2)
         height, width = left.shape[2:]
         columns = torch.arange(width, device=left.device, dtype=candidates.dtype)
-        x = (2 * (columns - candidates).clamp(columns[0], columns[-1]) + 1) / width - 1
+        x = (columns - candidates).clamp_(columns[0], columns[-1]).mul_(2).add_(1).div_(width).sub_(1)
         y = (2 * torch.arange(height, device=left.device)[:, None] + 1) / height - 1
         grid = torch.stack([x, y.expand_as(x)], dim=4).flatten(1, 2)  # (B, K·height, width, 2)
         grey = left.mean(1, keepdim=True)
@@ -116,7 +132,9 @@ class ToFullSize(nn.Module):
         # A damped step of Lucas and Kanade (1981) says which way the interpolated candidate is off.
         step = residuals[:, :1] * gradient / (0.5 + gradient * gradient)
 
-        cues = torch.cat([left, residuals.abs(), step, _squashed(candidates[:, 1:] - candidates[:, :1])], dim=1)
-        outputs = self.layers(joined(pixel_unshuffle(cues, 2), _gradients(disparity), confidence))
-        corrections, logits = pixel_shuffle(outputs.contiguous(), 2).float().chunk(2, dim=1)
-        return Choice(candidates + corrections / 2, 2 * logits - residuals.abs() / 2)
+        mismatch = residuals.abs()
+        cues = torch.cat([left, mismatch, step, _squashed(candidates[:, 1:] - candidates[:, :1])], dim=1)
+        gather, mix, last = self.layers
+        mixed = mix(gather(joined(pixel_unshuffle(cues, 2), _gradients(disparity), confidence)))
+        corrections, logits = convolve(last, mixed, shuffle=2).float().chunk(2, dim=1)
+        return Choice(candidates.add(corrections, alpha=0.5), (-0.5 * mismatch).add_(logits, alpha=2))

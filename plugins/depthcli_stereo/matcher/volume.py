@@ -10,32 +10,29 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad, softplus
 
+from depthcli import convolve, correlate, runs_natively
 from depthcli_stereo.matcher.features import EIGHTH, QUARTER, SIXTEENTH
-from depthcli_stereo.matcher.layers import Merge, Residual, activated, convolution
+from depthcli_stereo.matcher.layers import Merge, Residual, Activated, convolution
 
 BELOW_ZERO = 8
 """The search goes this many pixels past zero, so that far things are not at the volume's edge."""
 GROUPS, KEY = 8, 8
-ROWS_AT_ONCE, LONG_RUN = 16, 128
+LONG_RUN = 128
 
 
-def correlate(features: Tensor, span: int, stride: int, groups: int = 1) -> Tensor:
-    """A cost volume of (B, h, groups, w, span / stride) cosines: group-wise correlation (Guo et al., 2019).
+def cost_volume(features: Tensor, span: int, stride: int, groups: int = 1) -> Tensor:
+    """(B, h, groups, w, span / stride), from features at 1 / `stride` of the image's size."""
+    return correlate(features, span // stride, BELOW_ZERO // stride, groups)
 
-    `features` is (2B, C, h, w): the left images, then the right ones.
-    """
-    rows = features.permute(0, 2, 3, 1).unflatten(3, (groups, -1))
-    left, right = (rows * ((rows * rows).sum(4, keepdim=True) + 0.1).rsqrt().to(rows.dtype)).transpose(2, 3).chunk(2)
-    width, count, below = left.shape[3], span // stride, BELOW_ZERO // stride
 
-    def band(left: Tensor, right: Tensor) -> Tensor:
-        # A product of whole rows wastes sums but runs at full speed. Rows one longer then line its band up.
-        products = pad(left, (0, 0, 0, 1)) @ pad(right, (0, 0, count - 1 - below, below)).mT
-        return products.flatten(3)[..., : width * (width + count)].unflatten(3, (width, width + count))[..., :count]
-
-    if torch.compiler.is_exporting():
-        return band(left, right)
-    return torch.cat(list(map(band, left.split(ROWS_AT_ONCE, dim=1), right.split(ROWS_AT_ONCE, dim=1))), dim=1)
+def _in_blocks(fine: Tensor) -> Tensor:
+    """Each 2×2×2 block of a (B, 2h, 2w, 2D) volume becomes the channels of one cell, so none is lost."""
+    blocks = fine.unflatten(3, (-1, 2)).unflatten(2, (-1, 2)).unflatten(1, (-1, 2)).permute(0, 1, 3, 5, 2, 4, 6)
+    if runs_natively(fine):  # as one number, a pair is copied several times faster
+        blocks = torch.view_as_real(
+            torch.stack([p for row in torch.view_as_complex(blocks).unbind(4) for p in row.unbind(4)], 4)
+        )
+    return blocks.flatten(4).permute(0, 4, 1, 2, 3)
 
 
 def _weighted(volume: Tensor, weights: Tensor) -> Tensor:
@@ -64,10 +61,10 @@ class AxialAttention(nn.Module):
         return attention_logits.softmax(3).to(cells.dtype) @ cells
 
     def forward(self, volume: Tensor, context: Tensor) -> Tensor:
-        across, down = self.guide(context).permute(0, 2, 3, 1).chunk(2, dim=3)
+        across, down = convolve(self.guide, context).permute(0, 2, 3, 1).chunk(2, dim=3)
         cells = self._along_rows(volume.permute(0, 2, 3, 4, 1).flatten(3), across)
         cells = self._along_rows(cells.transpose(1, 2), down.transpose(1, 2)).transpose(1, 2).contiguous()
-        return torch.relu_(self.mix(cells.unflatten(3, (-1, volume.shape[1])).permute(0, 4, 1, 2, 3)).add_(volume))
+        return convolve(self.mix, cells.unflatten(3, (-1, volume.shape[1])).permute(0, 4, 1, 2, 3), volume, relu=True)
 
 
 class CostVolumeExcitation(nn.Module):
@@ -86,7 +83,7 @@ class CostVolumeExcitation(nn.Module):
         # In two steps, since a maximum is fast only across long runs of numbers.
         runs = cells.detach().unflatten(3, (-1, LONG_RUN // cells.shape[4])).flatten(4).amax(3)
         best = reduce(torch.maximum, runs.split(cells.shape[4], dim=3))
-        weights = self.from_picture(context) + self.from_rivals(best.permute(0, 3, 1, 2))
+        weights = convolve(self.from_picture, context, convolve(self.from_rivals, best.permute(0, 3, 1, 2)))
         return _weighted(volume, 2 * weights.sigmoid())
 
 
@@ -95,13 +92,13 @@ class Aggregation(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.first = activated(8, 16, axes=3)
+        self.first = Activated(8, 16, axes=3)
         self.to_eighth, self.coarse = convolution(16, 32, 2, 2, axes=3), convolution(GROUPS, 32, 1, axes=3)
-        self.at_eighth = activated(32, 32, axes=3)
-        self.to_sixteenth = nn.Sequential(activated(32, 48, 2, 2, axes=3), activated(48, 48, axes=3))
-        self.to_smallest = nn.Sequential(activated(48, 64, 2, 2, axes=3), Residual(64, axes=3))
+        self.at_eighth = Activated(32, 32, axes=3)
+        self.to_sixteenth = nn.Sequential(Activated(32, 48, 2, 2, axes=3), Activated(48, 48, axes=3))
+        self.to_smallest = nn.Sequential(Activated(48, 64, 2, 2, axes=3), Residual(64, axes=3))
         self.merges = nn.ModuleList(Merge(coarse, fine, axes=3) for coarse, fine in ((64, 48), (48, 32), (32, 16)))
-        self.mixes = nn.ModuleList(activated(channels, channels, axes=3) for channels in (48, 32, 16))
+        self.mixes = nn.ModuleList(Activated(channels, channels, axes=3) for channels in (48, 32, 16))
         self.gates = nn.ModuleList(
             [CostVolumeExcitation(QUARTER, 16), CostVolumeExcitation(EIGHTH, 32), CostVolumeExcitation(SIXTEENTH, 48)]
         )
@@ -114,19 +111,17 @@ class Aggregation(nn.Module):
 
         `fine` is (B, H/2, W/2, span/2), and `coarse` is (B, H/8, GROUPS, W/8, span/8).
         """
-        # Each 2×2×2 block of the fine volume becomes the channels of one cell, so none is lost.
-        blocks = fine.unflatten(3, (-1, 2)).unflatten(2, (-1, 2)).unflatten(1, (-1, 2))
-        quarter = self.first(blocks.permute(0, 1, 3, 5, 2, 4, 6).flatten(4).permute(0, 4, 1, 2, 3))
+        quarter = self.first(_in_blocks(fine))
         quarter = self.gates[0](quarter, context[1])
         coarse = coarse.permute(0, 1, 3, 4, 2).contiguous().permute(0, 4, 1, 2, 3)
-        eighth = self.at_eighth(torch.relu_(self.to_eighth(quarter).add_(self.coarse(coarse))))
+        eighth = self.at_eighth(convolve(self.to_eighth, quarter, convolve(self.coarse, coarse), relu=True))
         eighth = self.gates[1](eighth, context[2])
         sixteenth = self.gates[2](self.to_sixteenth(eighth), context[3])
 
         sixteenth = self.mixes[0](self.spreads[0](self.merges[0](self.to_smallest(sixteenth), sixteenth), context[3]))
         eighth = self.mixes[1](self.spreads[1](self.merges[1](sixteenth, eighth), context[2]))
         quarter = self.merges[2](eighth, quarter)
-        return _weighted(self.mixes[2](quarter), self.score(context[1])).permute(0, 2, 3, 4, 1).sum(4)
+        return _weighted(self.mixes[2](quarter), convolve(self.score, context[1])).permute(0, 2, 3, 4, 1).sum(4)
 
 
 def largest_disparity(span: int) -> int:
