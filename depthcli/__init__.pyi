@@ -54,12 +54,12 @@ from .metrics.protocol import Protocol as Protocol
 from .metrics.results import Metrics as Metrics
 from .metrics.results import Pooled as Pooled
 from .metrics.results import Scoring as Scoring
-from .ops.functional import DepthNormalLoss as DepthNormalLoss
-from .ops.functional import depth_normal_loss as depth_normal_loss
-from .ops.functional import normals_from_depth as normals_from_depth
 from .ops.convolution import convolve as convolve
 from .ops.convolution import runs_natively as runs_natively
 from .ops.correlation import correlate as correlate
+from .ops.functional import DepthNormalLoss as DepthNormalLoss
+from .ops.functional import depth_normal_loss as depth_normal_loss
+from .ops.functional import normals_from_depth as normals_from_depth
 from .ops.int8 import INT8_GROUP as INT8_GROUP
 from .ops.int8 import Int8Linear as Int8Linear
 from .ops.int8 import Int8LowRank as Int8LowRank

@@ -11,25 +11,25 @@ from safetensors.torch import save_file
 import depthcli
 from depthcli import Array
 from depthcli.geometry.arrays import size_of
+from depthcli.geometry.morphology import morphological_gradient
 from depthcli.geometry.resize import resize_image, resize_nearest
-from depthcli.guiding.completion import prepare
+from depthcli.guiding.preparing import prepare
 from depthcli.guiding.propagation import WEIGHTS, Affinities, Neighbourhood, Propagation
 from depthcli.guiding.readings import Readings, centres
 
 EVERY, GUIDES_OF_A_FRAME, PIXELS_OF_A_GUIDE = 2, 5, 600
 STEPS, BATCH = 12_000, 1024
+HALVED = (304, 228)
 random = np.random.default_rng(0)
 
 
-def frames(root: str) -> Iterator[tuple[Array, Array, Array]]:
+def frames(root: str, every: int) -> Iterator[tuple[Array, Array, Array]]:
     """Images, their predicted nearness, and their depth."""
     model = depthcli.load("dino-indoor", edges="sharp")
-    for frame in depthcli.open_dataset("nyu", root).split("train")[::EVERY]:
+    for frame in depthcli.open_dataset("nyu", root).split("train")[::every]:
         inside = slice(12, -12), slice(16, -16) if random.random() < 0.5 else slice(-17, 15, -1)
         image, depth = frame.read_image()[inside].copy(), frame.read_target()[inside].copy()
         depth += (cv2.blur(depth, (5, 5)) - depth).clip(-0.02, 0.02)  # the 8-bit copy is terraced
-        if random.random() < 0.7:
-            image, depth = resize_image(image, (304, 228)), resize_nearest(depth, (304, 228))
         yield image, 1 / model.predict(image).values, depth
 
 
@@ -60,11 +60,17 @@ def made_up_guide(depth: Array) -> Array:
 
 
 def examples(image: Array, nearness: Array, depth: Array) -> list[torch.Tensor]:
+    if random.random() < 0.7:
+        image, nearness, depth = (
+            resize_image(image, HALVED),
+            resize_image(nearness, HALVED),
+            resize_nearest(depth, HALVED),
+        )
     size, guide = size_of(depth), made_up_guide(depth)
     found = prepare(displaced(nearness), guide, Readings.from_map(0 * guide, size), True)
     readings = Readings.from_map(found.guide, size)
     # Most of the error lies along edges, so they are drawn more often and weighed less.
-    edges = cv2.morphologyEx(np.log(depth + 0.1), cv2.MORPH_GRADIENT, np.ones((7, 7), np.uint8))
+    edges = morphological_gradient(np.log(depth + 0.1), 7)
     wanted = (depth > 0) & (guide == 0) if guide.shape == depth.shape else depth > 0
     odds = (wanted * (0.05 + edges.clip(max=0.5))).ravel().astype(np.float64)
     picked = random.choice(depth.size, PIXELS_OF_A_GUIDE, p=odds / odds.sum())
@@ -77,7 +83,7 @@ def examples(image: Array, nearness: Array, depth: Array) -> list[torch.Tensor]:
 
 def main(root: str) -> None:
     torch.manual_seed(0)
-    drawn = [examples(*frame) for frame in frames(root) for _ in range(GUIDES_OF_A_FRAME)]
+    drawn = [examples(*frame) for frame in frames(root, EVERY) for _ in range(GUIDES_OF_A_FRAME)]
     data = [torch.cat([part.movedim(-1, 0) for part in parts]) for parts in zip(*drawn, strict=True)]
     network = Affinities()
     optimiser = torch.optim.AdamW(network.parameters(), fused=True)

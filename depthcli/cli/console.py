@@ -58,10 +58,15 @@ class Notices(logging.Handler):
         notice(record.getMessage())
 
 
+def is_rank_zero() -> bool:
+    """Of several processes, only that one speaks."""
+    return os.environ.get("RANK", "0") == "0"
+
+
 def show_notices() -> None:
     logger = logging.getLogger("depthcli")
     logger.handlers = [Notices()]
-    logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
+    logger.setLevel(logging.INFO if is_rank_zero() else logging.ERROR)
 
 
 class PlainProgress(Progress):
@@ -111,6 +116,6 @@ class Bars(Progress):
 
 
 def progress() -> Progress:
-    if os.environ.get("RANK", "0") != "0":
+    if not is_rank_zero():
         return Progress()
     return Bars() if sys.stderr.isatty() else PlainProgress()

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from depthcli.cli import parameters
-from depthcli.cli.console import INTERRUPTED, notice, progress, say
+from depthcli.cli.console import INTERRUPTED, is_rank_zero, notice, progress, say
 from depthcli.cli.launch import as_rank_zero
 from depthcli.cli.tuning import keep_freed_memory
 from depthcli.io.run_folder import RunFolder
@@ -27,7 +27,7 @@ def _train(model: str, **arguments: Any) -> None:
     }
     model_options, data_options = (parameters.given(arguments, p) for p in (parameters.MODEL, parameters.DATA))
     run = train(model, progress=progress(), model_options=model_options, data_options=data_options, **settings)
-    if os.environ.get("RANK", "0") != "0":
+    if not is_rank_zero():
         return
     if not run.finished:
         notice(f"Stopped and saved. Go on with: depthcli train --resume --out {shlex.quote(str(run.folder))}")

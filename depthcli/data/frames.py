@@ -10,7 +10,7 @@ import numpy as np
 
 from depthcli.errors import DepthcliError
 from depthcli.fields.keys import RIGHT, key_of, split_key
-from depthcli.geometry.arrays import Array, Size, size_of
+from depthcli.geometry.arrays import SHAPE_TOLERANCE, Array, Size, size_of
 from depthcli.geometry.camera import Camera
 from depthcli.io.calibration import Calibration, FieldOfView
 from depthcli.io.images import Photo, as_photo, read_size
@@ -25,7 +25,6 @@ FieldSource = Path | Callable[[], Array]
 """A file in a standard format, or a function that returns the array."""
 CameraSource = Camera | Calibration | FieldOfView | Callable[[], Camera]
 IDENTIFYING_BYTES = 2**14
-SHAPE_TOLERANCE = 0.03
 
 
 @dataclass(frozen=True, slots=True)

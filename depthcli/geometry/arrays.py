@@ -10,6 +10,8 @@ Array = NDArray[Any]
 Size = tuple[int, int]
 """Width, then height."""
 PIXELS_IN_CACHE = 2**16
+SHAPE_TOLERANCE = 0.03
+"""Maps whose width over height differs by more than this share show different views."""
 
 
 def is_valid(values: Array) -> Array:

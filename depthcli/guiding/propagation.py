@@ -59,14 +59,14 @@ class Affinities(nn.Module):
 
 
 @cache
-def trained_affinities() -> Affinities:
+def trained(network_type: type[nn.Module], weights: Path) -> nn.Module:
     with torch.inference_mode(False):
-        network = Affinities().requires_grad_(False)
-        network.load_state_dict(load_file(WEIGHTS))
+        network = network_type().requires_grad_(False)
+        network.load_state_dict(load_file(weights))
     return network
 
 
-def _squashed(differences: Tensor) -> Tensor:
+def squashed(differences: Tensor) -> Tensor:
     return 2 * differences / (0.1 + differences.abs())
 
 
@@ -90,7 +90,7 @@ class Propagation:
         own, at = self._describe(xy), self._nearest(xy)
         log_depth, reached = own[2] + own[3], (at[0] < len(self.readings)).nonzero()[:, 0]
         for part in reached.split(PIXELS_AT_ONCE) if len(reached) else ():
-            log_depth[part] += trained_affinities()(self._gather(own[:, part], at[:, part]))
+            log_depth[part] += trained(Affinities, WEIGHTS)(self._gather(own[:, part], at[:, part]))
         return log_depth.numpy()
 
     def neighbourhood(self, xy: Array) -> tuple[Tensor, Neighbourhood]:
@@ -134,5 +134,5 @@ class Propagation:
         places = torch.broadcast_tensors(
             2 * share - 1, 2 * y, 2 * x.abs(), 6 * (x * centroid[0] + y * centroid[1]), (20 * rim / self.side).log()
         )
-        features = torch.cat([_squashed(steps), torch.stack(places)])
+        features = torch.cat([squashed(steps), torch.stack(places)])
         return Neighbourhood(features, taper / (share.square() + 1e-4), measured, -prediction)

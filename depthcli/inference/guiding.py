@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from depthcli.errors import DepthcliError
-from depthcli.geometry.arrays import Array, Size, is_valid, size_of
+from depthcli.geometry.arrays import SHAPE_TOLERANCE, Array, Size, is_valid, size_of
 from depthcli.geometry.rectification import Rectification
 from depthcli.geometry.resize import resize_nearest
-from depthcli.guiding.completion import complete, sampled
+from depthcli.guiding.completion import complete
+from depthcli.guiding.preparing import DENSE, sampled
 from depthcli.guiding.readings import Readings
 from depthcli.guiding.registration import check_registration
 from depthcli.inference.prediction import Guidance, Prediction
@@ -20,13 +21,14 @@ from depthcli.inference.request import Known
 from depthcli.io.guides import Guide, read_guide
 from depthcli.kinds import Kind
 
-SHAPE_TOLERANCE = 0.03
 USUAL_SCALES = {1: "metres", 100: "centimetres", 256: "KITTI's unit", 1000: "millimetres", 5000: "TUM's unit",
                 10_000: "tenths of a millimetre"}  # fmt: skip
 LARGEST_RATIO, LARGEST_STATED_RATIO = 2.8, 20
 """Between a guide and a model that knows metres, where the unit is assumed, and where the user states it."""
 NEAREST_MEDIAN, FARTHEST_MEDIAN = 0.04, 300
 """Metres, for a guide whose unit is assumed."""
+FEWEST_SCANNED, UNSCANNED = 1000, 0.1
+"""A spinning LiDAR leaves at least this share of the image's top empty."""
 NO_MAP = np.zeros((1, 1), np.float32)
 
 
@@ -45,6 +47,7 @@ def guided(
                 readings = sampled(guide.depth, size)
                 check_registration(nearness, readings)
                 _check_unit(guide, readings, prediction.depth)
+                _check_scan_unit(guide, readings, prediction.out_of_distribution)
         except DepthcliError as error:
             raise DepthcliError(f"the guide{f' {source}' if isinstance(source, str | Path) else ''}: {error}") from None
     if not guide.is_metric:
@@ -117,6 +120,17 @@ def _check_unit(guide: Guide, readings: Readings, metres: Array | None) -> None:
         )
     if guide.scale_is_assumed and not NEAREST_MEDIAN < median < FARTHEST_MEDIAN:
         raise DepthcliError(f"its unit looks wrong: {read_as}. Give --guide-scale, which is 1000 for millimetres.")
+
+
+def _check_scan_unit(guide: Guide, readings: Readings, is_outdoors: bool) -> None:
+    """Laser scans of streets are mostly stored in KITTI's unit, and no model knows a street's metres to tell by."""
+    is_sparse = np.count_nonzero(guide.depth) < DENSE * guide.depth.size
+    is_scan = is_sparse and len(readings) > FEWEST_SCANNED and readings.xy[:, 1].min() > UNSCANNED * readings.size[1]
+    if is_outdoors and is_scan and guide.scale_is_assumed and guide.scale != 1:
+        raise DepthcliError(
+            "it looks like a laser scan, whose unit cannot be told. Give --guide-scale, which is 256 for KITTI's "
+            "unit and 1000 for millimetres."
+        )
 
 
 def _at_scale_of(guide: Guide, points: Readings, metres: Array | None) -> Guide:

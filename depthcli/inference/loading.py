@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-from depthcli.errors import UsageError
 from depthcli.inference.batching import BatchingRuntime
 from depthcli.inference.onnx_runtime import load_onnx
 from depthcli.inference.predictor import Predictor

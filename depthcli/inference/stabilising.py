@@ -15,6 +15,7 @@ from depthcli.errors import DepthcliError
 from depthcli.geometry.arrays import Array, size_of
 from depthcli.geometry.camera import Camera
 from depthcli.geometry.flow import contrast, dense_flow, flow_size, pixel_grid, sample, small_grey
+from depthcli.geometry.morphology import morphological_gradient
 from depthcli.geometry.motion import fit_motion, rays_of, reproject
 from depthcli.geometry.resize import resize_nearest
 from depthcli.inference.prediction import Prediction
@@ -155,7 +156,7 @@ def _correction(own: Array, carried: Carried, memory: Memory) -> Array:
     """In log nearness. It is smooth wherever the prediction has an edge."""
     logs, trust = np.log(own), carried.trust
     difference = np.log(carried.nearness) - logs
-    trust = trust / (1 + (cv2.morphologyEx(logs, cv2.MORPH_GRADIENT, np.ones((3, 3))) / 0.1) ** 4)
+    trust = trust / (1 + (morphological_gradient(logs) / 0.1) ** 4)
     followed = difference[::2, ::2][trust[::2, ::2] > 0.3]
     level = np.float32(np.median(followed) if memory.scale and followed.size else 0)
     rest, shape = difference - level, np.zeros_like(own)

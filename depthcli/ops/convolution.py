@@ -16,10 +16,11 @@ TO_POINTS = [[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0,
 _packed = WeakIdKeyDictionary()
 
 
-def runs_natively(*tensors: Tensor) -> bool:
+def runs_natively(*tensors: Tensor | None) -> bool:
+    """Whether the native layers take these: float32 on a CPU, with no gradient, autocast or tracing."""
     return (
         not (torch.compiler.is_compiling() or torch.jit.is_tracing() or torch.is_autocast_enabled("cpu"))
-        and all(t.is_cpu and t.dtype == torch.float32 and not t.requires_grad for t in tensors)
+        and all(t.is_cpu and t.dtype == torch.float32 and not t.requires_grad for t in tensors if t is not None)
         and backend("cpu").library is not None
     )
 
@@ -31,11 +32,7 @@ def convolve(layer: Any, x: Tensor, skip: Tensor | None = None, relu: bool = Fal
     is the factor of a `pixel_shuffle`, which may be 1, and the result's rows are then contiguous instead.
     """
     is_plain = layer.groups == 1 and set(layer.dilation) == {1} and layer.padding_mode == "zeros"
-    if (
-        is_plain
-        and not isinstance(layer.padding, str)
-        and runs_natively(layer.weight, x, *([] if skip is None else [skip]))
-    ):
+    if is_plain and not isinstance(layer.padding, str) and runs_natively(x, layer.weight, layer.bias, skip):
         shapes = set(zip(layer.kernel_size, layer.stride, layer.padding, layer.output_padding, strict=True))
         fits_winograd = layer.out_channels % PANEL == 0 == x.shape[4:].numel() * layer.in_channels % PANEL
         if layer.transposed:

@@ -39,6 +39,11 @@ def has_fast_bfloat16(device: torch.device) -> bool:
 class Compute:
     device: torch.device
     dtype: torch.dtype
+    quantised: bool = False
+
+    @property
+    def precision(self) -> str:
+        return "int8" if self.quantised else str(self.dtype).removeprefix("torch.")
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype != torch.float32)

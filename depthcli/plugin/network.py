@@ -26,6 +26,8 @@ class Network(nn.Module):
     """For a network that takes images at their own size: an export shrinks longer ones to this."""
     bfloat16_safe: bool = False
     """Set it if the last layers run outside autocast. bfloat16 would terrace the depth."""
+    convolves_natively: bool = False
+    """Set it if most of the time goes to `convolve`, which on a CPU does more in float32 than bfloat16 would."""
     trains_in_int8: bool = False
     """Set it if `quantise` touches only frozen layers, and lets through any gradients that must pass them."""
     fetched: tuple[str, ...] = ()

@@ -38,7 +38,7 @@ def write_scene(
     folder, frames, shots = stages.workspace.folder, sorted(graph.poses), stages.footage.shots
     poses, mesh = scaled(solution.poses[frames], scale), mesh._replace(points=mesh.points * scale)
     up = find_up(poses, mesh)
-    if not stages.given:  # given poses keep their world, which other files may share
+    if not stages.has_poses:  # given poses keep their world, which other files may share
         change, up = upright_axes(up, poses[0]), np.array([0.0, 1, 0])
         poses, mesh = (
             poses @ np.linalg.inv(change),

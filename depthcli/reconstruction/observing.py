@@ -13,6 +13,7 @@ from depthcli.errors import DepthcliError
 from depthcli.fields.keys import GUIDE
 from depthcli.geometry.arrays import Array, size_of
 from depthcli.geometry.flow import contrast
+from depthcli.geometry.morphology import morphological_gradient
 from depthcli.geometry.resize import resize_image, resize_nearest
 from depthcli.guiding.readings import grid_size
 from depthcli.inference.predictor import Predictor
@@ -54,7 +55,7 @@ def _soft_grey(image: Array) -> Array:
 
 def _corners(texture: Array, nearness: Array) -> Array:
     """None on a depth edge, where two things only seem to meet."""
-    steps = cv2.morphologyEx(np.log(nearness + 0.05 * nearness.mean() + 1e-9), cv2.MORPH_GRADIENT, np.ones((3, 3)))
+    steps = morphological_gradient(np.log(nearness + 0.05 * nearness.mean() + 1e-9))
     mask = resize_nearest((steps < DEPTH_EDGE) & (nearness > 0), size_of(texture)).astype(np.uint8)
     found = cv2.goodFeaturesToTrack(texture, CORNERS, 0.005, CORNER_GAP, mask=mask, blockSize=7)
     return np.empty((0, 2), np.float32) if found is None else found[:, 0]

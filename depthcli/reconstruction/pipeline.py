@@ -81,7 +81,7 @@ def reconstruct_footage(
             "model": predictor.name, "kind": kind, "unit": kind.unit, "frames": len(footage.shots),
             "placed": len(graph.poses), "keyframes": len(graph.keyframes), "guided": len(stages.guided),
             "unplaced": {footage.shots[frame].name: cause for frame, cause in sorted(stages.unplaced.items())},
-            "poses": "given" if stages.given else "estimated", "size": camera.size, "intrinsics": camera.values,
+            "poses": "given" if stages.has_poses else "estimated", "size": camera.size, "intrinsics": camera.values,
             "intrinsics_source": "given" if stages.knows_focal else "estimated",
             "vertices": len(mesh.points), "faces": len(mesh.faces), "settings": digest,
         }  # fmt: skip

@@ -56,12 +56,16 @@ class Stages:
         return {frame for frame in self.facts if self.footage.shots[frame].guide}
 
     @property
+    def has_poses(self) -> bool:
+        return any(shot.pose is not None for shot in self.footage.shots)
+
+    @property
     def given(self) -> dict[int, Array]:
         shots = self.footage.shots
         return {frame: np.linalg.inv(pose) for frame in self.facts if (pose := shots[frame].pose) is not None}
 
     def observe(self) -> None:
-        shots, has_poses = self.footage.shots, any(shot.pose is not None for shot in self.footage.shots)
+        shots, has_poses = self.footage.shots, self.has_poses
         first_guided = next((frame for frame, shot in enumerate(shots) if shot.guide), None)
         self.images.mkdir(exist_ok=True)
 
@@ -92,7 +96,7 @@ class Stages:
 
     def unit(self) -> float:
         """The predicted depth that one unit of the given poses comes to."""
-        if not self.given:
+        if not self.has_poses:
             return 1
         return float(
             self.workspace.once(
@@ -124,9 +128,7 @@ class Stages:
         def solve() -> Arrays:
             solution = Solution.starting_from(graph.poses, len(self.footage.shots))
             with self.progress.task("Adjusting", ROUNDS + LATER_ROUNDS) as advance:
-                Adjustment(self.workspace, graph, solution, self.guided, bool(self.given), advance).run(
-                    self.knows_focal
-                )
+                Adjustment(self.workspace, graph, solution, self.guided, self.has_poses, advance).run(self.knows_focal)
             return asdict(solution)
 
         return Solution(**self.workspace.once("solution", solve))
@@ -199,7 +201,7 @@ class Stages:
         # Matches leave the scale free, so it is set to the mean of what the model saw in all the frames.
         metre = math.exp(solution.grids[graph.keyframes].mean()) * self._refocused_scale(graph, solution)
         familiar = bool(np.mean([self.facts[frame]["is_metric"] for frame in graph.poses]) >= 0.5)
-        if self.given:
+        if self.has_poses:
             return 1 / unit, familiar and abs(math.log(unit * metre)) < math.log(SAME_UNIT)
         return metre, familiar
 

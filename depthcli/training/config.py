@@ -24,7 +24,12 @@ RUN_OPTIONS = (
     Option("init", None, "Start from this model's weights, at a fifth of the usual --lr.", str),
     Option("seed", 0, "Seeds the weights, the order of frames and the augmentation.", minimum=0, maximum=2**32 - 1),
     Option("save_every", 0, "Also save after this many steps, not only after each epoch.", minimum=0),
-    Option("precision", "auto", "auto is the fastest that is safe. int8 is for the frozen layers alone.", choices=("auto", "float32", "bfloat16", "int8")),
+    Option(
+        "precision",
+        "auto",
+        "auto is the fastest that is safe. int8 is for the frozen layers alone.",
+        choices=("auto", "float32", "bfloat16", "int8"),
+    ),
 )
 
 

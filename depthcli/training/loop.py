@@ -25,10 +25,10 @@ from depthcli.io.files import reading, replacing
 from depthcli.io.model_file import StoredModel, write_model
 from depthcli.io.run_folder import RunFolder
 from depthcli.kinds import Kind
-from depthcli.plugin.precision import choose_compute
 from depthcli.ops.process_group import ProcessGroup
 from depthcli.plugin.models import new_card
 from depthcli.plugin.network import Network
+from depthcli.plugin.precision import choose_compute
 from depthcli.plugin.recipe import Recipe
 from depthcli.plugin.tensors import Views
 from depthcli.progress import Progress

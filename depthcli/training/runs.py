@@ -76,7 +76,7 @@ def train(
         log.info(
             "Training %s on %d frames for %d steps, on %s in %s, into %s",
             run_config.model, training.batches.frame_count, training.total, group.device,
-            str(training.compute.dtype).removeprefix("torch."), folder.path,
+            training.compute.precision, folder.path,
         )  # fmt: skip
         finished = training.run(folder)
         worse = bool(

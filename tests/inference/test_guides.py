@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -9,7 +10,13 @@ import depthcli
 from depthcli import DepthcliError
 from depthcli.evaluation.guided import interpolated
 from depthcli.geometry.resize import resize_image, resize_nearest
+from depthcli.guiding.completion import fill
+from depthcli.guiding.preparing import prepare
+from depthcli.guiding.readings import Readings
+from depthcli.guiding.refinement import on_grid, refine
+from depthcli.inference.guiding import guided
 from depthcli.io.guides import read_guide
+from depthcli.kinds import Kind
 from fallible import SIZE, install_fallible, walk
 from support import room, save, write_clip
 
@@ -184,3 +191,27 @@ def test_a_reflection_is_dropped_but_a_lone_patch_that_the_model_missed_is_kept(
     guide[43:49, 43:49] = guide[90:96, 200:206] = 6
     found = install_fallible(install, [image], [wall]).predict(image, guide=guide).values
     assert found[45, 45] == pytest.approx(2, rel=0.02) and found[92, 202] == 6
+
+
+def test_a_street_scan_needs_its_unit_stated(scene):
+    outdoors, scan = (
+        replace(scene.model.predict(scene.image), kind=Kind.RELATIVE, out_of_distribution=True),
+        0 * scene.depth,
+    )
+    scan[80::4, ::2] = 4 * 256 * scene.depth[80::4, ::2]
+    with pytest.raises(DepthcliError, match=r"laser scan.*256"):
+        guided(outdoors, scan.astype(np.uint16), None, ())
+    assert abs_rel(guided(outdoors, scan.astype(np.uint16), 256, ()).values[80:], 4 * scene.depth[80:]) < 0.02
+    assert guided(outdoors, points(1000 * scene.depth, 2000).astype(np.uint16), None, ()).guidance.scale == 1000
+
+
+def test_refinement_moves_an_outline_onto_the_images():
+    columns = np.indices((96, 128))[1]
+    image = np.where(columns[..., None] < 64, (150, 60, 40), (190, 200, 210)).astype(np.uint8)
+    depth, predicted = (np.where(columns < edge, 1.5, 3).astype(np.float32) for edge in (64, 60))
+    guide = points(depth, 80) * (np.abs(columns - 62) > 6)  # no reading says where the edge is
+    found = prepare(1 / predicted, guide, Readings.from_map(0 * guide, (128, 96)), True)
+    filled = fill(image, found)
+    before = np.square(filled - np.log(depth)).mean()
+    refine(filled, on_grid(image, filled, found))
+    assert np.square(filled - np.log(depth)).mean() < 0.7 * before

@@ -1,11 +1,15 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
 from torch.nn.functional import gelu, linear, scaled_dot_product_attention
 
 import depthcli
-from depthcli import Int8Linear, int8_attention
+from depthcli import Int8Linear, Int8LowRank, int8_attention
 from depthcli.ops.int8 import int8_kernel
+from depthcli.plugin.models import load_model
+from depthcli.plugin.precision import choose_compute
 from support import room
 
 pytestmark = pytest.mark.skipif(not int8_kernel(), reason="no int8 kernel for this processor")
@@ -63,3 +67,35 @@ def test_it_is_the_default_for_dino_and_close_to_float32():
     assert int8.familiarity == pytest.approx(exact.familiarity, abs=0.02)
     with pytest.raises(depthcli.UsageError, match="int8 is for"):
         depthcli.load("sgbm", precision="int8")
+
+
+def test_lora_gets_nearly_the_gradients_of_float32():
+    torch.manual_seed(0)
+    weight, bias = torch.randn(128, 64) / 8, torch.randn(128)
+    x, down, up = (torch.randn(shape).mul(0.2).requires_grad_() for shape in ((50, 64), (4, 64), (128, 4)))
+    upstream = torch.randn(50, 128) * torch.logspace(-6, 0, 50)[:, None]  # rows of any size keep their precision
+    found = Int8LowRank.apply(x, down, up, Int8Linear(weight, bias), Int8Linear(weight.T, torch.zeros(64)))
+    expected = linear(x, weight + up @ down, bias)
+    gradients = [torch.autograd.grad(y, (x, down, up), upstream) for y in (found, expected)]
+    assert error(found.detach(), expected.detach()) < 0.02
+    assert all(error(ours, exact) < 0.02 for ours, exact in zip(*gradients, strict=True))
+    assert error(gradients[0][0][0], gradients[1][0][0]) < 0.02
+
+
+def test_after_an_int8_step_dino_predicts_with_its_new_weights():
+    network = load_model("dino", {}).network
+    image, intrinsics = torch.rand(1, 3, 56, 56), torch.tensor([[[50.0, 0, 28], [0, 50, 28], [0, 0, 1]]])
+
+    @torch.no_grad()
+    def predicted(network):
+        return network.eval().run(depthcli.Views(image, intrinsics)).values
+
+    exact = copy.deepcopy(network)
+    assert choose_compute(network, "cpu", "int8").precision == "int8"
+    before = predicted(network)
+    network.train().run(depthcli.Views(image, intrinsics)).values.log().mean().backward()
+    for weights in network.encoder.parameters():
+        weights.data -= 2e-4 * weights.grad.sign()
+    exact.load_state_dict(network.state_dict())
+    assert predicted(network).mean() < 0.9 * before.mean()
+    assert error(predicted(network), predicted(exact)) < 0.05

@@ -57,6 +57,8 @@ def test_changed_weights_are_used_and_trainable_ones_get_gradients():
     layer, x = nn.Conv2d(16, 16, 3, padding=1), torch.randn(1, 16, 8, 8)
     convolve(layer, x).sum().backward()
     assert layer.weight.grad.any()
+    layer.weight.requires_grad_(False)
+    assert convolve(layer, x).requires_grad
     convolve(layer.requires_grad_(False), x)
     for weights in layer.parameters():
         weights.neg_()

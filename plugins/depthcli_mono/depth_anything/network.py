@@ -35,7 +35,7 @@ class DepthAnything(Network):
             encoder = ENCODER_DEFAULTS | config["backbone_config"]
             self.encoder = VisionTransformer(encoder, backbone, 0, False, encoder["out_indices"])
             self.head = DptHead(weights, config.get("reassemble_factors", [4, 2, 1, 0.5]))
-            self.head.get_buffer("head/conv3/weight")
+            self.head.layers["head/conv3"]
         is_metric = config.get("depth_estimation_type") == "metric"
         self.farthest: float | None = config.get("max_depth") or 1 if is_metric else None
 

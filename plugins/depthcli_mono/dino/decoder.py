@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import gelu, interpolate, pad, pixel_shuffle, pixel_unshuffle
 
+from depthcli import convolve
+
 WIDTH = 128
 CELL = 4
 """Output pixels along a patch's side. There are 2×2 patches to a token."""
@@ -75,7 +77,7 @@ class Block(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         tokens = self.norm(x.permute(0, 2, 3, 1))
         tokens = tokens + self.overall(tokens.mean((1, 2), keepdim=True))
-        return x + self.out(gelu(self.nearby(tokens.permute(0, 3, 1, 2))))
+        return x + self.out(gelu(convolve(self.nearby, tokens.permute(0, 3, 1, 2))))
 
 
 class SkyHead(nn.Module):
@@ -110,10 +112,10 @@ class Decoder(nn.Module):
 
         places = torch.stack(torch.meshgrid(*(_centres(side, image.device) for side in grid), indexing="ij"), dim=-1)
         x = self.blocks((self.project(tokens).unflatten(1, grid) + self.place(places)).permute(0, 3, 1, 2))
-        photo = self.picture(times(8, image))
+        photo = gelu(convolve(self.picture[2], gelu(convolve(self.picture[0], times(8, image)))))
         cells = pixel_shuffle(self.split(x), 2) + self.shrink(photo)
-        cells = cells + self.cells(gelu(cells))
-        pixels = gelu(self.pixels(gelu(times(4, self.context(cells)) + photo)))
+        cells = cells + convolve(self.cells, gelu(cells))
+        pixels = gelu(convolve(self.pixels, gelu(times(4, self.context(cells)) + photo)))
         votes = self.votes(pixels)
         with torch.autocast(image.device.type, enabled=False):
             detail, tilt_x, tilt_y = self.patches(cells.float()).split(1, dim=1)

@@ -2,12 +2,11 @@
 
 from typing import NamedTuple
 
-import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
 from depthcli import convolve
-from depthcli_stereo.matcher.layers import Merge, Residual, Activated, convolution, joined
+from depthcli_stereo.matcher.layers import Activated, Merge, Residual, convolution, joined
 
 HALF, QUARTER, EIGHTH, SIXTEENTH = 32, 48, 64, 96
 """Channels, at each share of the image's size."""

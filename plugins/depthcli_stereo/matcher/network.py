@@ -43,6 +43,7 @@ def _halvings(width: int, height: int, max_disparity: int) -> int:
 
 class Stereo(Network):
     bfloat16_safe = True
+    convolves_natively = True
     longest_exported = LONGEST_MATCHED
 
     def __init__(self, max_disparity: int | None, despeckle: bool) -> None:

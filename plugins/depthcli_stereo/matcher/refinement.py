@@ -13,7 +13,7 @@ from torch.nn.functional import grid_sample, interpolate, pad, pixel_unshuffle
 
 from depthcli import convolve
 from depthcli_stereo.matcher.features import HALF, QUARTER
-from depthcli_stereo.matcher.layers import Merge, Residual, Activated, convolution, joined
+from depthcli_stereo.matcher.layers import Activated, Merge, Residual, convolution, joined
 from depthcli_stereo.matcher.volume import largest_disparity
 
 BEYOND_ANY_DISPARITY = 1e6

@@ -12,7 +12,7 @@ from torch.nn.functional import pad, softplus
 
 from depthcli import convolve, correlate, runs_natively
 from depthcli_stereo.matcher.features import EIGHTH, QUARTER, SIXTEENTH
-from depthcli_stereo.matcher.layers import Merge, Residual, Activated, convolution
+from depthcli_stereo.matcher.layers import Activated, Merge, Residual, convolution
 
 BELOW_ZERO = 8
 """The search goes this many pixels past zero, so that far things are not at the volume's edge."""
@@ -29,9 +29,8 @@ def _in_blocks(fine: Tensor) -> Tensor:
     """Each 2×2×2 block of a (B, 2h, 2w, 2D) volume becomes the channels of one cell, so none is lost."""
     blocks = fine.unflatten(3, (-1, 2)).unflatten(2, (-1, 2)).unflatten(1, (-1, 2)).permute(0, 1, 3, 5, 2, 4, 6)
     if runs_natively(fine):  # as one number, a pair is copied several times faster
-        blocks = torch.view_as_real(
-            torch.stack([p for row in torch.view_as_complex(blocks).unbind(4) for p in row.unbind(4)], 4)
-        )
+        rows = torch.view_as_complex(blocks).unbind(4)
+        blocks = torch.view_as_real(torch.stack([pairs for row in rows for pairs in row.unbind(4)], dim=4))
     return blocks.flatten(4).permute(0, 4, 1, 2, 3)
 
 

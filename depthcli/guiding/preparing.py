@@ -1,0 +1,82 @@
+"""Fits a prediction to the readings, and drops the readings that are wrong."""
+
+import math
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from depthcli.geometry.arrays import Array, Size, size_of
+from depthcli.geometry.morphology import widened
+from depthcli.guiding.bending import bend
+from depthcli.guiding.fitting import fit_inverse
+from depthcli.guiding.nudging import nudged
+from depthcli.guiding.outliers import GAP, components, find_islands, find_outliers
+from depthcli.guiding.readings import Readings
+
+DENSE = 0.3
+"""A guide with this share of readings is a map with holes, not a set of points."""
+BENDING_READINGS = 30_000
+SOLID_SKY = 0.3
+"""Where it has this share of the usual density of readings, what the model calls sky is not."""
+
+
+class Prepared(NamedTuple):
+    log_depth: Array
+    bend: Array
+    sky: Array | None
+    guide: Array
+    """Without its outliers."""
+    points: Readings
+    """Those that were not given as a map."""
+    kept: Readings
+    """The points, and a sample of the guide."""
+
+    @property
+    def is_map(self) -> bool:
+        return bool(np.count_nonzero(self.guide) > DENSE * self.guide.size)
+
+    def exact(self) -> Readings:
+        """Those that are put back as they were, whatever the guide's size."""
+        return self.points if self.is_map else Readings.from_map(self.guide, self.points.size) + self.points
+
+
+def sampled(guide: Array, size: Size) -> Readings:
+    """All of a sparse guide's readings, and some of a dense one's."""
+    valid = guide > 0
+    if (step := math.isqrt(int(np.count_nonzero(valid)) // BENDING_READINGS)) > 1:
+        rows, columns = np.ogrid[: len(guide), : guide.shape[1]]
+        valid &= (columns % step == 0) & (rows % step == 0) if valid[::step, ::step].any() else True
+    return Readings.from_map(guide, size, valid)
+
+
+def _without_outliers(guide: Array, log_depth: Array) -> Array:
+    if np.count_nonzero(guide) > DENSE * guide.size:
+        guide = guide * ~find_islands(guide, log_depth)
+    size, valid = size_of(log_depth), guide > 0
+    suspect = valid & (np.abs(guide - cv2.medianBlur(guide, 3)) > GAP * guide)
+    suspects, others = (Readings.from_map(guide, size, mask) for mask in (suspect, valid & widened(suspect, 5)))
+    cleaned = guide.copy()
+    cleaned.flat[np.flatnonzero(suspect)[find_outliers(suspects, others, log_depth)]] = 0
+    return cleaned if cleaned.any() else guide
+
+
+def _true_sky(sky: Array, readings: Readings) -> Array | None:
+    if not sky.any():
+        return None
+    labels, areas = components(sky)
+    density = np.bincount(readings.look_up(labels), minlength=len(areas)) / np.maximum(areas, 1)
+    stays = density <= SOLID_SKY * density[0]
+    return sky if stays[1:].all() else stays[labels]
+
+
+def prepare(nearness: Array, guide: Array, points: Readings, shift_is_known: bool) -> Prepared:
+    size = size_of(nearness)
+    readings = sampled(guide, size) + points
+    inverse = fit_inverse(nearness, readings, shift_is_known)
+    farthest = inverse.min(where=inverse > 0, initial=np.inf)
+    log_depth = nudged(-np.log(np.maximum(inverse, farthest / 2, out=inverse), out=inverse), readings)
+    guide = _without_outliers(guide, log_depth) if guide.any() else guide
+    kept = sampled(guide, size) + points
+    sky = _true_sky(log_depth > -np.log(farthest / 1.2), kept)
+    return Prepared(log_depth, bend(log_depth, kept), sky, guide, points, kept)
