@@ -98,6 +98,7 @@ def _check_training(spec: ModelSpec, recipe: Recipe, options: dict[str, Any]) ->
         after = dict(network.named_parameters())
         _expect(all(weight.isfinite().all() for weight in after.values()), "a step made its weights not finite")
         _expect(any(not torch.equal(weight, after[name]) for name, weight in before.items()), "no weight changes")
+    network.requires_grad_(False)  # as `load` does, so that both take the same kernels
     with _checking(spec.name, "odd sizes"):
         expected = _predictions(
             Predictor(spec.name, StoredModel(card, {}), TorchRuntime(network.eval(), card.size, CPU)), spec

@@ -9,7 +9,7 @@ from depthcli.geometry.resize import resize_image
 from depthcli.inference.despeckling import despeckled
 from depthcli.inference.probe import probe_inputs
 from depthcli_stereo.matcher.refinement import Choice
-from depthcli_stereo.matcher.volume import correlate, largest_disparity, two_peaks
+from depthcli_stereo.matcher.volume import cost_volume, largest_disparity, two_peaks
 from support import noise_image
 
 
@@ -21,7 +21,7 @@ def stereo():
 def test_the_volume_holds_each_disparitys_cosine():
     torch.manual_seed(0)
     features = 100 * torch.randn(2, 8, 20, 48)
-    volume, unit = correlate(features, 32, 2)[0, :, 0], torch.nn.functional.normalize(features)
+    volume, unit = cost_volume(features, 32, 2)[0, :, 0], torch.nn.functional.normalize(features)
     for level in range(16):
         shift = largest_disparity(32) // 2 - level
         expected = (unit[0] * unit[1].roll(shift, dims=2)).sum(0)
