@@ -42,7 +42,7 @@ dino: setup
 GPU_PYTHON ?= 3.12
 gpu-wheels:
 	$(PYTHON) -m pip download --no-deps --only-binary :all: --python-version $(GPU_PYTHON) --dest build/wheels \
-		pillow-heif tomli-w
+		pillow-heif threadpoolctl tomli-w
 
 # Needs no network: it builds against the torch, and runs on the packages, that $(PYTHON) already has.
 DEVICE ?= cuda

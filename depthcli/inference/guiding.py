@@ -12,6 +12,7 @@ from depthcli.errors import DepthcliError
 from depthcli.geometry.arrays import SHAPE_TOLERANCE, Array, Size, is_valid, size_of
 from depthcli.geometry.rectification import Rectification
 from depthcli.geometry.resize import resize_nearest
+from depthcli.guiding.blas import serial_blas
 from depthcli.guiding.completion import complete
 from depthcli.guiding.preparing import DENSE, sampled
 from depthcli.guiding.readings import Readings
@@ -32,6 +33,7 @@ FEWEST_SCANNED, UNSCANNED = 1000, 0.1
 NO_MAP = np.zeros((1, 1), np.float32)
 
 
+@serial_blas
 def guided(
     prediction: Prediction, source: Any, scale: float | None, known: Sequence[Known],
     rectification: Rectification | None = None, check: bool = True,

@@ -10,6 +10,7 @@ import depthcli
 from depthcli import DepthcliError
 from depthcli.evaluation.guided import interpolated
 from depthcli.geometry.resize import resize_image, resize_nearest
+from depthcli.guiding.blas import serial_blas
 from depthcli.guiding.completion import fill
 from depthcli.guiding.preparing import prepare
 from depthcli.guiding.readings import Readings
@@ -215,3 +216,11 @@ def test_refinement_moves_an_outline_towards_the_images():
     before = np.square(filled - np.log(depth)).mean()
     refine(filled, on_grid(image, filled, found))
     assert np.square(filled - np.log(depth)).mean() < 0.9 * before
+
+
+def test_guiding_side_by_side_leaves_the_callers_blas_threads_as_they_were(scene):
+    with serial_blas.libraries.limit(limits=2):
+        with serial_blas:
+            assert all(library["num_threads"] == 1 for library in serial_blas.libraries.info())
+        scene.model.predict_many([scene.image] * 6, guide=points(scene.depth, 300))
+        assert all(library["num_threads"] == 2 for library in serial_blas.libraries.info())
