@@ -25,7 +25,8 @@ const Kernel& kernel() {
 }
 
 Packed as_packed(const Tensor& quads, const Tensor& numbers, int64_t inputs, int64_t outputs) {
-  STD_TORCH_CHECK(inputs > 0 && inputs % kGroup == 0 && outputs % kGroup == 0, "depthcli: int8 needs multiples of ", kGroup);
+  STD_TORCH_CHECK(inputs > 0 && inputs % kGroup == 0 && outputs % kGroup == 0, "depthcli: int8 needs multiples of ",
+                  kGroup);
   float* scales = checked(numbers, {2, outputs});
   return {checked<int32_t>(quads, {outputs * inputs / 4}), scales, scales + outputs, inputs, outputs};
 }
@@ -51,7 +52,8 @@ Tensor linear(Tensor x, Tensor gains, Tensor quads, Tensor numbers, Tensor bias,
 Tensor attention(Tensor qkv, int64_t heads) {
   const int64_t batch = qkv.size(0), tokens = qkv.size(1), width = heads * kGroup;
   const Tensor y = torch::stable::new_empty(qkv, {batch, tokens, width});
-  const Attention job{checked(qkv, {batch, tokens, 3 * width}), checked(y, {batch, tokens, width}), batch, tokens, heads};
+  const Attention job{checked(qkv, {batch, tokens, 3 * width}), checked(y, {batch, tokens, width}), batch, tokens,
+                      heads};
   kernel().attention(job);
   return y;
 }

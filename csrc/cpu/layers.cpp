@@ -45,7 +45,8 @@ DEPTHCLI_INLINE void multiply(const float* const* rows, Offset offset, int64_t i
                               int64_t outputs, Finish finish) {
   auto columns = [&](int64_t output, auto& tile) {
     constexpr int kVectors = sizeof(tile[0]) / sizeof(V);
-    multiply_tile<kVectors>(rows, offset, inputs, weights + (output - output % kPanel) * inputs + output % kPanel, tile);
+    multiply_tile<kVectors>(rows, offset, inputs, weights + (output - output % kPanel) * inputs + output % kPanel,
+                            tile);
     DEPTHCLI_UNROLL for (int row = 0; row < kRows; ++row) {
       DEPTHCLI_UNROLL for (int v = 0; v < kVectors; ++v) finish(row, output + v * kLanes, tile[row][v]);
     }
@@ -96,7 +97,9 @@ void product_lines(const Product job, int64_t begin, int64_t end) {
           result.y[at] = result.relu ? larger(0.0f, value) : value;
         }
       };
-      multiply(rows, [inputs](int64_t input) { return inputs[input]; }, job.from.channels.count, job.weights, outputs, finish);
+      multiply(
+          rows, [inputs](int64_t input) { return inputs[input]; }, job.from.channels.count, job.weights, outputs,
+          finish);
     }
   }
 }
@@ -136,7 +139,8 @@ class Strip {
 
   void convolve(int64_t image, int64_t top, int64_t left) {
     const int64_t tiles = smaller(tiles_for(job_), (job_.width - left + kSide - 1) / kSide);
-    for (int64_t tile = 0; tile < tiles; ++tile) read(image, top, left + tile * kSide, &points_[margin_ + tile * slot_]);
+    for (int64_t tile = 0; tile < tiles; ++tile)
+      read(image, top, left + tile * kSide, &points_[margin_ + tile * slot_]);
     const int64_t inputs = job_.taps * job_.inputs, outputs = job_.outputs;
     for (int point = 0; point < kPoints * kPoints; ++point) {
       for (int64_t first = 0; first < tiles * job_.levels; first += kRows) {
@@ -148,7 +152,8 @@ class Strip {
             [=](int row, int64_t output, V values) { store(sums + row * outputs + output, values); });
       }
     }
-    for (int64_t tile = 0; tile < tiles; ++tile) write(image, top, left + tile * kSide, &sums_[tile * job_.levels * outputs]);
+    for (int64_t tile = 0; tile < tiles; ++tile)
+      write(image, top, left + tile * kSide, &sums_[tile * job_.levels * outputs]);
   }
 
  private:
@@ -197,7 +202,8 @@ class Strip {
       DEPTHCLI_UNROLL for (int column = 0; column < kSide; ++column) {
         from_points(halfway[column]);
         DEPTHCLI_UNROLL for (int row = 0; row < kSide; ++row) {
-          if (row < rows && column < columns) keep(result, corner + (row * width + column) * run + at, halfway[column][row]);
+          if (row < rows && column < columns)
+            keep(result, corner + (row * width + column) * run + at, halfway[column][row]);
         }
       }
     }
@@ -210,7 +216,8 @@ class Strip {
   // An odd number of cache lines apart, or all the points would compete for one set of the cache.
   const int64_t point_stride_ = ((tiles_for(job_) * slot_ + margin_ + 15) / 16 | 1) * 16;
   const int64_t sum_stride_ = (rows_ * job_.outputs / 16 | 1) * 16;
-  const Zeros<float> points_{kPoints * kPoints * point_stride_}, sums_{kPoints * kPoints * sum_stride_}, outside_{slot_};
+  const Zeros<float> points_{kPoints * kPoints * point_stride_}, sums_{kPoints * kPoints * sum_stride_},
+      outside_{slot_};
   const Zeros<int64_t> starts_{rows_};
 };
 
@@ -233,7 +240,8 @@ void correlation_lines(const Correlation job, int64_t begin, int64_t end) {
   const Zeros<float> lefts{(job.channels + 1) * padded}, rights{(job.channels + 1) * padded};
   auto transpose = [&](const float* features, float* planes) {
     for (int64_t x = 0; x < job.width; ++x) {
-      for (int64_t channel = 0; channel < job.channels; ++channel) planes[channel * padded + x] = features[x * step + channel];
+      for (int64_t channel = 0; channel < job.channels; ++channel)
+        planes[channel * padded + x] = features[x * step + channel];
     }
     for (int64_t x = 0; x < job.width; x += kLanes) {
       V squares = V{} + job.epsilon;
@@ -253,7 +261,8 @@ void correlation_lines(const Correlation job, int64_t begin, int64_t end) {
         const float *left = &lefts[x], *right = &rights[x + level];
         for (int64_t channel = 0; channel < job.channels; ++channel, left += padded, right += padded) {
           DEPTHCLI_UNROLL for (int pixel = 0; pixel < kPixels; ++pixel) {
-            DEPTHCLI_UNROLL for (int v = 0; v < kVectors; ++v) sums[pixel][v] += left[pixel] * load(right + pixel + v * kLanes);
+            DEPTHCLI_UNROLL for (int v = 0; v < kVectors; ++v) sums[pixel][v] +=
+                left[pixel] * load(right + pixel + v * kLanes);
           }
         }
         DEPTHCLI_UNROLL for (int pixel = 0; pixel < kPixels; ++pixel) {

@@ -43,16 +43,18 @@ void product(Tensor x, Tensor weights, Tensor bias, std::optional<Tensor> skip, 
   const Result result{checked(bias, {outputs}), skip ? static_cast<float*>(skip->data_ptr()) : nullptr,
                       static_cast<float*>(y.data_ptr()), relu};
   prefer_huge_pages(y);
-  selected_layers().product(
-      {static_cast<float*>(x.data_ptr()), checked(weights, {outputs / kPanel, from.channels.count, kPanel}), from, to, result});
+  selected_layers().product({static_cast<float*>(x.data_ptr()),
+                             checked(weights, {outputs / kPanel, from.channels.count, kPanel}), from, to, result});
 }
 
 Tensor winograd(Tensor x, Tensor weights, Tensor bias, std::optional<Tensor> skip, bool relu) {
   const int64_t batch = x.size(0), height = x.size(1), width = x.size(2), levels = x.size(3), inputs = x.size(4);
-  STD_TORCH_CHECK(x.numel() > 0 && levels * inputs % kPanel == 0, "depthcli: a pixel needs a multiple of ", kPanel, " numbers");
+  STD_TORCH_CHECK(x.numel() > 0 && levels * inputs % kPanel == 0, "depthcli: a pixel needs a multiple of ", kPanel,
+                  " numbers");
   const int64_t outputs = in_panels(bias.numel()), taps = weights.size(2) == inputs ? 1 : 3;
   const Tensor y = torch::stable::new_empty(x, {batch, height, width, levels, outputs});
-  const Result result{checked(bias, {outputs}), skip ? checked(*skip, y.sizes()) : nullptr, checked(y, y.sizes()), relu};
+  const Result result{checked(bias, {outputs}), skip ? checked(*skip, y.sizes()) : nullptr, checked(y, y.sizes()),
+                      relu};
   prefer_huge_pages(y);
   selected_layers().winograd({checked(x, {batch, height, width, levels, inputs}),
                               checked(weights, {36, outputs / kPanel, taps * inputs, kPanel}), batch, height, width,
@@ -65,9 +67,9 @@ Tensor correlation(Tensor left, Tensor right, int64_t count, int64_t below, doub
   const int64_t batch = left.size(0), height = left.size(1), width = left.size(2), groups = left.size(3);
   const Tensor y = torch::stable::new_empty(left, {batch, height, groups, width, count});
   prefer_huge_pages(y);
-  selected_layers().correlation({checked(left, {batch, height, width, groups, left.size(4)}), checked(right, left.sizes()),
-                                 checked(y, y.sizes()), batch * height, width, groups, left.size(4), count, below,
-                                 float(epsilon)});
+  selected_layers().correlation({checked(left, {batch, height, width, groups, left.size(4)}),
+                                 checked(right, left.sizes()), checked(y, y.sizes()), batch * height, width, groups,
+                                 left.size(4), count, below, float(epsilon)});
   return y;
 }
 

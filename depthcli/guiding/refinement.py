@@ -32,7 +32,10 @@ def describe(image: Array, filled: Array, predicted: Array, measured: Array) -> 
     distance, nearest = cv2.distanceTransformWithLabels(
         unread.view(np.uint8), cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL
     )
-    reading, error = (np.append(np.float32(0), values[~unread])[nearest] for values in (measured, measured - predicted))
+    reading, error = (
+        np.append(np.float32(0), values[~unread]).take(nearest.astype(np.intp))
+        for values in (measured, measured - predicted)
+    )
     extremes = [find(filled, np.ones((side, side), np.uint8)) for side in (5, 15) for find in (cv2.erode, cv2.dilate)]
     steps = torch.from_numpy(np.stack([*extremes, predicted + error, reading, cv2.blur(filled, (5, 5))]) - filled)
     red, green, blue = np.log(image.transpose(2, 0, 1) / np.float32(255) + 0.03)

@@ -18,8 +18,9 @@ _packed = WeakIdKeyDictionary()
 
 def runs_natively(*tensors: Tensor | None) -> bool:
     """Whether the native layers take these: float32 on a CPU, with no gradient, autocast or tracing."""
+    is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined]
     return (
-        not (torch.compiler.is_compiling() or torch.jit.is_tracing() or torch.is_autocast_enabled("cpu"))
+        not (is_traced or torch.is_autocast_enabled("cpu"))
         and all(t.is_cpu and t.dtype == torch.float32 and not t.requires_grad for t in tensors if t is not None)
         and backend("cpu").library is not None
     )
