@@ -10,6 +10,8 @@ from depthcli.plugin.fields import field_type
 
 OPSET = 18
 HEADER = f'<ir_version: 10, opset_import: ["" : {OPSET}]>'
+ANTIALIASED = 'mode = "linear", antialias = 1, exclude_outside = 1'
+"""Applied across and then down, rounding each time as Pillow does. Rounding once moves dino's depth by 0.5%."""
 
 
 def before_network(reads: Sequence[str], batched: bool) -> str:
@@ -27,7 +29,11 @@ def before_network(reads: Sequence[str], batched: bool) -> str:
             steps.append(f"""
                 {key}_float = Cast <to = 1> ({key}_batch)
                 {key}_planes = Transpose <perm = [0, 3, 1, 2]> ({key}_float)
-                {key}_small = Resize <mode = "linear", antialias = 1, exclude_outside = 1> ({key}_planes, , , size)
+                {key}_unchanged = Shape <end = 3> ({key}_planes)
+                {key}_narrow_size = Concat <axis = 0> ({key}_unchanged, columns)
+                {key}_narrow = Resize <{ANTIALIASED}> ({key}_planes, , , {key}_narrow_size)
+                {key}_rounded = Round ({key}_narrow)
+                {key}_small = Resize <{ANTIALIASED}> ({key}_rounded, , , size)
                 {key}_bytes = Round ({key}_small)
                 {key}_view = Div ({key}_bytes, white)""")
         else:
@@ -37,10 +43,11 @@ def before_network(reads: Sequence[str], batched: bool) -> str:
                 {key}_view = Transpose <perm = {[0, 3, 1, 2] if channels > 1 else [0, 1, 2]}> ({key}_small)""")
     return f"""{HEADER}
     before (int64[2] sides, {", ".join(inputs)}, float[{lead}3, 3] intrinsics) => ({", ".join(outputs)})
-    <float white = {{255}}, int64[1] first = {{0}}, int64[1] three = {{3}}> {{
+    <float white = {{255}}, int64[1] first = {{0}}, int64[1] second = {{1}}, int64[1] three = {{3}}> {{
         {to_batch.format("intrinsics")}
         count = {"Shape <end = 1> (image)" if batched else "Constant <value_ints = [1]> ()"}
         size = Concat <axis = 0> (count, three, sides)
+        columns = Gather (sides, second)
         {" ".join(steps)}
     }}"""
 

@@ -39,7 +39,7 @@ def test_every_first_party_network_exports_and_runs_without_depthcli(cli, spec):
     session = onnxruntime.InferenceSession("m.onnx")
     (values,) = session.run(["values"], images | {"intrinsics": frame.camera.matrix})
     assert session.get_modelmeta().custom_metadata_map["kind"] == spec.kind
-    assert np.median(np.abs(values / expected.values - 1)) < 5e-3
+    assert np.median(np.abs(values / expected.values - 1)) < 2e-3
     found = depthcli.load("m.onnx").predict(**images, intrinsics=frame.camera)
     assert found.familiarity == pytest.approx(expected.familiarity, abs=0.01)
     assert os.fsencode(Path(depthcli.__file__).parent) not in Path("m.onnx").read_bytes()
