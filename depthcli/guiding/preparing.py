@@ -34,11 +34,15 @@ class Prepared(NamedTuple):
 
     @property
     def is_map(self) -> bool:
-        return bool(np.count_nonzero(self.guide) > DENSE * self.guide.size)
+        return is_dense(self.guide)
 
     def exact(self) -> Readings:
         """Those that are put back as they were, whatever the guide's size."""
         return self.points if self.is_map else Readings.from_map(self.guide, self.points.size) + self.points
+
+
+def is_dense(guide: Array) -> bool:
+    return bool(np.count_nonzero(guide) > DENSE * guide.size)
 
 
 def sampled(guide: Array, size: Size) -> Readings:
@@ -51,7 +55,7 @@ def sampled(guide: Array, size: Size) -> Readings:
 
 
 def _without_outliers(guide: Array, log_depth: Array) -> Array:
-    if np.count_nonzero(guide) > DENSE * guide.size:
+    if is_dense(guide):
         guide = guide * ~find_islands(guide, log_depth)
     size, valid = size_of(log_depth), guide > 0
     suspect = valid & (np.abs(guide - cv2.medianBlur(guide, 3)) > GAP * guide)

@@ -14,7 +14,7 @@ from depthcli.geometry.rectification import Rectification
 from depthcli.geometry.resize import resize_nearest
 from depthcli.guiding.blas import serial_blas
 from depthcli.guiding.completion import complete
-from depthcli.guiding.preparing import DENSE, sampled
+from depthcli.guiding.preparing import is_dense, sampled
 from depthcli.guiding.readings import Readings
 from depthcli.guiding.registration import check_registration
 from depthcli.inference.prediction import Guidance, Prediction
@@ -126,9 +126,8 @@ def _check_unit(guide: Guide, readings: Readings, metres: Array | None) -> None:
 
 def _check_scan_unit(guide: Guide, readings: Readings, is_outdoors: bool) -> None:
     """Laser scans of streets are mostly stored in KITTI's unit, and no model knows a street's metres to tell by."""
-    is_sparse = np.count_nonzero(guide.depth) < DENSE * guide.depth.size
-    is_scan = is_sparse and len(readings) > FEWEST_SCANNED and readings.xy[:, 1].min() > UNSCANNED * readings.size[1]
-    if is_outdoors and is_scan and guide.scale_is_assumed and guide.scale != 1:
+    is_scan = len(readings) > FEWEST_SCANNED and readings.xy[:, 1].min() > UNSCANNED * readings.size[1]
+    if is_outdoors and is_scan and guide.scale_is_assumed and guide.scale != 1 and not is_dense(guide.depth):
         raise DepthcliError(
             "it looks like a laser scan, whose unit cannot be told. Give --guide-scale, which is 256 for KITTI's "
             "unit and 1000 for millimetres."

@@ -11,6 +11,7 @@ import numpy as np
 
 from depthcli.errors import DepthcliError
 from depthcli.geometry.arrays import Array, Size, size_of
+from depthcli.geometry.morphology import widened
 from depthcli.inference.correspondences import match_patches
 from depthcli.inference.pairs import (
     FEWEST_TO_BE_SURE,
@@ -53,7 +54,7 @@ class Mending:
         size = size_of(disparity)
         covered = cv2.warpPerspective(np.ones(disparity.shape, np.uint8), self.homography, size)
         columns = (np.arange(size[0]) - round(self.farthest * size[0])).clip(0, size[0] - 1)
-        unseen = cv2.dilate(1 - covered[:, columns], np.ones((BLANK_REACH, BLANK_REACH), np.uint8))
+        unseen = widened(covered[:, columns] == 0, BLANK_REACH).view(np.uint8)
         if unseen.all() or not unseen.any():
             return disparity, confidence
         _, nearest = cv2.distanceTransformWithLabels(unseen, cv2.DIST_L1, 3, labelType=cv2.DIST_LABEL_PIXEL)
