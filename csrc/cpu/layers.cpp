@@ -125,48 +125,94 @@ DEPTHCLI_INLINE void from_points(V (&x)[kPoints]) {
   x[0] += a + c, x[1] = b + 2.0f * d, x[2] = a + 4.0f * c, x[3] = b + 8.0f * d + x[5];
 }
 
-// Some tiles side by side: as many as make long enough products, and stay in the cache.
+// The transpose of from_points, for gradients. It takes the pixels from the first four.
+DEPTHCLI_INLINE void back_to_points(V (&x)[kPoints]) {
+  const V a = x[0] + x[2], b = x[1] + x[3], c = x[0] + 4.0f * x[2], d = x[1] + 4.0f * x[3];
+  x[5] = x[3], x[1] = a + b, x[2] = a - b, x[3] = c + 2.0f * d, x[4] = c - 2.0f * d;
+}
+
+// Some tiles that follow each other: as many as make long enough products, and stay in the cache.
 class Strip {
  public:
-  static int64_t tiles_for(const Winograd& job) { return larger<int64_t>(1, kStripRows / job.levels); }
+  static int64_t count(const Tiled& job) { return (tile_count(job) + tiles_for(job) - 1) / tiles_for(job); }
 
-  explicit Strip(const Winograd& job) : job_(job) {
+  explicit Strip(const Tiled& job) : job_(job) {
     for (int64_t row = 0; row < rows_; ++row) {
       const int64_t real = smaller(row, tiles_for(job) * job.levels - 1);
       starts_[row] = real / job.levels * slot_ + real % job.levels * job.inputs;
     }
   }
 
-  void convolve(int64_t image, int64_t top, int64_t left) {
-    const int64_t tiles = smaller(tiles_for(job_), (job_.width - left + kSide - 1) / kSide);
-    for (int64_t tile = 0; tile < tiles; ++tile)
-      read(image, top, left + tile * kSide, &points_[margin_ + tile * slot_]);
-    const int64_t inputs = job_.taps * job_.inputs, outputs = job_.outputs;
+  void convolve(int64_t strip, const float* weights, const Result& result) {
+    const int64_t tiles = read_strip(strip), inputs = job_.taps * job_.inputs, outputs = job_.outputs;
     for (int point = 0; point < kPoints * kPoints; ++point) {
       for (int64_t first = 0; first < tiles * job_.levels; first += kRows) {
         const float* rows[kRows];
         for (int row = 0; row < kRows; ++row) rows[row] = &points_[point * point_stride_ + starts_[first + row]];
         float* const sums = &sums_[point * sum_stride_ + first * outputs];
         multiply(
-            rows, [](int64_t input) { return input; }, inputs, job_.weights + point * inputs * outputs, outputs,
+            rows, [](int64_t input) { return input; }, inputs, weights + point * inputs * outputs, outputs,
             [=](int row, int64_t output, V values) { store(sums + row * outputs + output, values); });
       }
     }
+    for (int64_t tile = 0; tile < tiles; ++tile) write(place(strip, tile), &sums_[tile * job_.levels * outputs], result);
+  }
+
+  void add_gradient(int64_t strip, const float* upstream, float* gradient) {
+    const int64_t tiles = read_strip(strip), inputs = job_.taps * job_.inputs, outputs = job_.outputs;
+    const int64_t cells = tiles * job_.levels, *const starts = &starts_[0];
     for (int64_t tile = 0; tile < tiles; ++tile)
-      write(image, top, left + tile * kSide, &sums_[tile * job_.levels * outputs]);
+      read_upstream(place(strip, tile), upstream, &sums_[tile * job_.levels * kPanel], cells);
+    for (int point = 0; point < kPoints * kPoints; ++point) {
+      for (int64_t first = 0; first < inputs; first += kRows) {
+        const float* rows[kRows];
+        for (int row = 0; row < kRows; ++row)
+          rows[row] = &points_[point * point_stride_ + smaller(first + row, inputs - 1)];
+        float* const sums = gradient + (point * inputs + first) * outputs;
+        auto add = [=](int row, int64_t output, V values) {
+          if (float* sum = sums + row * outputs + output; first + row < inputs) store(sum, load(sum) + values);
+        };
+        multiply(
+            rows, [=](int64_t cell) { return starts[cell]; }, cells, &sums_[point * sum_stride_], outputs, add);
+      }
+    }
   }
 
  private:
   static constexpr int64_t kStripRows = 24;
 
-  void read(int64_t image, int64_t top, int64_t left, float* points) const {
+  struct Place {
+    int64_t image, top, left;
+  };
+
+  static int64_t tiles_for(const Tiled& job) { return larger<int64_t>(1, kStripRows / job.levels); }
+  static int64_t tiles_along(int64_t pixels) { return (pixels + kSide - 1) / kSide; }
+  static int64_t tile_count(const Tiled& job) { return job.batch * tiles_along(job.height) * tiles_along(job.width); }
+
+  Place place(int64_t strip, int64_t tile) const {
+    const int64_t at = strip * tiles_for(job_) + tile, across = tiles_along(job_.width), down = tiles_along(job_.height);
+    return {at / across / down, at / across % down * kSide, at % across * kSide};
+  }
+
+  // Returns how many tiles it has.
+  int64_t read_strip(int64_t strip) {
+    const int64_t tiles = smaller(tiles_for(job_), tile_count(job_) - strip * tiles_for(job_));
+    for (int64_t tile = 0; tile < tiles; ++tile) read(place(strip, tile), &points_[margin_ + tile * slot_]);
+    return tiles;
+  }
+
+  // A pixel's numbers, which are zeros outside the image.
+  const float* pixel(const float* maps, int64_t run, int64_t image, int64_t y, int64_t x) const {
+    const bool inside = y >= 0 && y < job_.height && x >= 0 && x < job_.width;
+    return inside ? maps + ((image * job_.height + y) * job_.width + x) * run : &outside_[0];
+  }
+
+  void read(Place tile, float* points) const {
     const int64_t run = job_.levels * job_.inputs, stride = point_stride_;
     const float* pixels[kPoints][kPoints];
-    for (int64_t row = 0, y = top - 1; row < kPoints; ++row, ++y) {
-      for (int64_t column = 0, x = left - 1; column < kPoints; ++column, ++x) {
-        const bool inside = y >= 0 && y < job_.height && x >= 0 && x < job_.width;
-        pixels[row][column] = inside ? job_.x + ((image * job_.height + y) * job_.width + x) * run : &outside_[0];
-      }
+    for (int row = 0; row < kPoints; ++row) {
+      for (int column = 0; column < kPoints; ++column)
+        pixels[row][column] = pixel(job_.x, run, tile.image, tile.top + row - 1, tile.left + column - 1);
     }
     for (int64_t at = 0; at < run; at += kLanes) {
       V halfway[kPoints][kPoints];
@@ -184,11 +230,36 @@ class Strip {
     }
   }
 
-  void write(int64_t image, int64_t top, int64_t left, const float* sums) const {
+  // Each point's part is laid out as weights are, with the strip's `cells` for inputs.
+  void read_upstream(Place tile, const float* upstream, float* points, int64_t cells) const {
+    const int64_t outputs = job_.outputs, stride = sum_stride_;
+    const float* pixels[kSide][kSide];
+    for (int row = 0; row < kSide; ++row) {
+      for (int column = 0; column < kSide; ++column)
+        pixels[row][column] = pixel(upstream, job_.levels * outputs, tile.image, tile.top + row, tile.left + column);
+    }
+    for (int64_t level = 0, at = 0; level < job_.levels; ++level) {
+      for (int64_t output = 0; output < outputs; output += kLanes, at += kLanes) {
+        V halfway[kPoints][kPoints];
+        DEPTHCLI_UNROLL for (int column = 0; column < kSide; ++column) {
+          V values[kPoints];
+          DEPTHCLI_UNROLL for (int row = 0; row < kSide; ++row) values[row] = load(pixels[row][column] + at);
+          back_to_points(values);
+          DEPTHCLI_UNROLL for (int row = 0; row < kPoints; ++row) halfway[row][column] = values[row];
+        }
+        float* point = points + (output / kPanel * cells + level) * kPanel + output % kPanel;
+        DEPTHCLI_UNROLL for (auto& values : halfway) {
+          back_to_points(values);
+          DEPTHCLI_UNROLL for (V value : values) store(point, value), point += stride;
+        }
+      }
+    }
+  }
+
+  void write(Place tile, const float* sums, const Result result) const {
     const int64_t run = job_.levels * job_.outputs, stride = sum_stride_, width = job_.width, outputs = job_.outputs;
-    const int64_t rows = job_.height - top, columns = width - left;
-    const int64_t corner = ((image * job_.height + top) * width + left) * run;
-    const Result result = job_.result;
+    const int64_t rows = job_.height - tile.top, columns = width - tile.left;
+    const int64_t corner = ((tile.image * job_.height + tile.top) * width + tile.left) * run;
     for (int64_t at = 0, output = 0; at < run; at += kLanes, output = output + kLanes < outputs ? output + kLanes : 0) {
       V halfway[kSide][kPoints];
       const float* point = sums + at;
@@ -209,7 +280,7 @@ class Strip {
     }
   }
 
-  const Winograd job_;
+  const Tiled job_;
   // A level of zeros lies before and after each tile's levels.
   const int64_t margin_ = job_.taps / 2 * job_.inputs, slot_ = job_.levels * job_.inputs + margin_;
   const int64_t rows_ = (tiles_for(job_) * job_.levels + kRows - 1) / kRows * kRows;
@@ -217,17 +288,24 @@ class Strip {
   const int64_t point_stride_ = ((tiles_for(job_) * slot_ + margin_ + 15) / 16 | 1) * 16;
   const int64_t sum_stride_ = (rows_ * job_.outputs / 16 | 1) * 16;
   const Zeros<float> points_{kPoints * kPoints * point_stride_}, sums_{kPoints * kPoints * sum_stride_},
-      outside_{slot_};
+      outside_{job_.levels * larger(job_.inputs, job_.outputs)};
   const Zeros<int64_t> starts_{rows_};
 };
 
 void winograd(const Winograd& job) {
-  const int64_t step = Strip::tiles_for(job) * kSide;
-  const int64_t across = (job.width + step - 1) / step, down = (job.height + kSide - 1) / kSide;
-  parallel(job.batch * down * across, 1, [&](int64_t begin, int64_t end) {
+  parallel(Strip::count(job), 1, [&](int64_t begin, int64_t end) {
     Strip strip(job);
-    for (int64_t at = begin; at < end; ++at) {
-      strip.convolve(at / across / down, at / across % down * kSide, at % across * step);
+    for (int64_t at = begin; at < end; ++at) strip.convolve(at, job.weights, job.result);
+  });
+}
+
+void winograd_gradient(const WinogradGradient& job) {
+  const int64_t strips = Strip::count(job), size = kPoints * kPoints * job.taps * job.inputs * job.outputs;
+  parallel(job.parts, 1, [&](int64_t begin, int64_t end) {
+    Strip strip(job);
+    for (int64_t part = begin; part < end; ++part) {
+      for (int64_t at = part * strips / job.parts; at < (part + 1) * strips / job.parts; ++at)
+        strip.add_gradient(at, job.upstream, job.sums + part * size);
     }
   });
 }
@@ -285,6 +363,6 @@ void correlation(const Correlation& job) {
 
 }  // namespace
 
-const Kernel DEPTHCLI_KERNEL{product, winograd, correlation};
+const Kernel DEPTHCLI_KERNEL{product, winograd, winograd_gradient, correlation};
 
 }  // namespace depthcli::layers

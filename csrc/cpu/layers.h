@@ -1,4 +1,4 @@
-// Convolutions and correlation in float32, for predicting. layers.cpp is compiled once for each instruction set.
+// Convolutions and correlation in float32. layers.cpp is compiled once for each instruction set.
 #pragma once
 
 #include <cstdint>
@@ -33,12 +33,22 @@ struct Product {
   Result result;
 };
 
-// 3×3 or 3×3×3, padded with zeros. `x` is (batch, height, width, levels, inputs).
-struct Winograd {
+// The input of a 3×3 or 3×3×3 convolution that is padded with zeros. `x` is (batch, height, width, levels, inputs).
+struct Tiled {
   const float* x;
-  const float* weights;  // a matrix for each of the 6×6 points, with taps · inputs rows
   int64_t batch, height, width, levels, inputs, outputs, taps;
+};
+
+struct Winograd : Tiled {
+  const float* weights;  // a matrix for each of the 6×6 points, with taps · inputs rows
   Result result;
+};
+
+// The gradient of those matrices, as a sum of parts, so that its bits do not depend on the number of threads.
+struct WinogradGradient : Tiled {
+  const float* upstream;  // (batch, height, width, levels, outputs)
+  float* sums;            // (parts, 36, taps · inputs, outputs), zeroed
+  int64_t parts;
 };
 
 // Cosines between each pixel on the left and `count` on the right, of which the last `below` lie past its column.
@@ -52,6 +62,7 @@ struct Correlation {
 struct Kernel {
   void (*product)(const Product&);
   void (*winograd)(const Winograd&);
+  void (*winograd_gradient)(const WinogradGradient&);
   void (*correlation)(const Correlation&);
 };
 

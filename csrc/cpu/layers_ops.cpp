@@ -47,19 +47,27 @@ void product(Tensor x, Tensor weights, Tensor bias, std::optional<Tensor> skip, 
                              checked(weights, {outputs / kPanel, from.channels.count, kPanel}), from, to, result});
 }
 
+Tiled tiled(const Tensor& x, int64_t outputs, int64_t taps) {
+  STD_TORCH_CHECK(x.dim() == 5 && x.numel() > 0 && x.size(3) * x.size(4) % kPanel == 0 && outputs % kPanel == 0,
+                  "depthcli: a pixel needs a multiple of ", kPanel, " numbers");
+  return {checked(x, x.sizes()), x.size(0), x.size(1), x.size(2), x.size(3), x.size(4), outputs, taps};
+}
+
 Tensor winograd(Tensor x, Tensor weights, Tensor bias, std::optional<Tensor> skip, bool relu) {
-  const int64_t batch = x.size(0), height = x.size(1), width = x.size(2), levels = x.size(3), inputs = x.size(4);
-  STD_TORCH_CHECK(x.numel() > 0 && levels * inputs % kPanel == 0, "depthcli: a pixel needs a multiple of ", kPanel,
-                  " numbers");
-  const int64_t outputs = in_panels(bias.numel()), taps = weights.size(2) == inputs ? 1 : 3;
-  const Tensor y = torch::stable::new_empty(x, {batch, height, width, levels, outputs});
-  const Result result{checked(bias, {outputs}), skip ? checked(*skip, y.sizes()) : nullptr, checked(y, y.sizes()),
+  const Tiled job = tiled(x, bias.numel(), weights.size(2) == x.size(4) ? 1 : 3);
+  const Tensor y = torch::stable::new_empty(x, {job.batch, job.height, job.width, job.levels, job.outputs});
+  const Result result{checked(bias, {job.outputs}), skip ? checked(*skip, y.sizes()) : nullptr, checked(y, y.sizes()),
                       relu};
   prefer_huge_pages(y);
-  selected_layers().winograd({checked(x, {batch, height, width, levels, inputs}),
-                              checked(weights, {36, outputs / kPanel, taps * inputs, kPanel}), batch, height, width,
-                              levels, inputs, outputs, taps, result});
+  selected_layers().winograd({job, checked(weights, {36, job.outputs / kPanel, job.taps * job.inputs, kPanel}), result});
   return y;
+}
+
+void winograd_gradient(Tensor x, Tensor upstream, Tensor sums) {
+  const Tiled job = tiled(x, upstream.size(4), sums.size(2) == x.size(4) ? 1 : 3);
+  selected_layers().winograd_gradient({job, checked(upstream, {job.batch, job.height, job.width, job.levels, job.outputs}),
+                                       checked(sums, {sums.size(0), 36, job.taps * job.inputs, job.outputs}),
+                                       sums.size(0)});
 }
 
 Tensor correlation(Tensor left, Tensor right, int64_t count, int64_t below, double epsilon) {
@@ -78,6 +86,7 @@ Tensor correlation(Tensor left, Tensor right, int64_t count, int64_t below, doub
 STABLE_TORCH_LIBRARY_IMPL(depthcli, CPU, library) {
   library.impl("strided_product", TORCH_BOX(&product));
   library.impl("winograd", TORCH_BOX(&winograd));
+  library.impl("winograd_gradient", TORCH_BOX(&winograd_gradient));
   library.impl("correlation", TORCH_BOX(&correlation));
 }
 

@@ -28,6 +28,7 @@ _library.define("int8_linear(Tensor x, Tensor gains, Tensor quads, Tensor number
 _library.define("int8_attention(Tensor qkv, int heads) -> Tensor")
 _library.define("strided_product(Tensor x, Tensor weights, Tensor bias, Tensor? skip, bool relu, Tensor(a!) y) -> ()")
 _library.define("winograd(Tensor x, Tensor weights, Tensor bias, Tensor? skip, bool relu) -> Tensor")
+_library.define("winograd_gradient(Tensor x, Tensor upstream, Tensor(a!) sums) -> ()")
 _library.define("correlation(Tensor left, Tensor right, int count, int below, float epsilon) -> Tensor")
 
 loss = torch.ops.depthcli.loss.default

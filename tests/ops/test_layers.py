@@ -45,6 +45,20 @@ def test_a_convolution_matches_torchs(instruction_set, name):
     torch.testing.assert_close(found, (expected + skip).relu(), atol=5e-5, rtol=0)
 
 
+@pytest.mark.parametrize("relu", [False, True])
+@pytest.mark.parametrize("name", [name for name in LAYERS if name.startswith("3×3")])
+def test_a_convolutions_gradients_match_torchs(instruction_set, name, relu):
+    make, shape = LAYERS[name]
+    layer, x = make(), torch.randn(shape, requires_grad=True)
+    skip = torch.randn_like(layer(x), requires_grad=True)
+    expected, found, upstream = layer(x) + skip, convolve(layer, x, skip, relu), torch.randn_like(skip)
+    upstream *= expected.abs() > 1e-3  # nearer zero, rounding decides what the ReLU lets through
+    leaves = [x, skip, *layer.parameters()]
+    ours, theirs = (torch.autograd.grad(y, leaves, upstream) for y in (found, expected.relu() if relu else expected))
+    for gradient, reference in zip(ours, theirs, strict=True):
+        torch.testing.assert_close(gradient, reference, atol=5e-5 * reference.abs().max(), rtol=0)
+
+
 @pytest.mark.parametrize(("factor", "outputs"), [(1, 14), (2, 32), (3, 9)])
 def test_a_last_layer_shuffles_its_pixels(instruction_set, factor, outputs):
     layer, x = nn.Conv2d(16, outputs, 1).requires_grad_(False), torch.randn(2, 16, 5, 19)

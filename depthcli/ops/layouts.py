@@ -1,0 +1,36 @@
+"""Maps and weights as csrc/cpu/layers.h takes them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+from torch.utils.weak import WeakIdKeyDictionary
+
+PANEL = 16
+_kept = WeakIdKeyDictionary()
+
+
+def as_cells(maps: Tensor) -> Tensor:
+    """A view of (B, h, w, levels, C); an image has one level."""
+    return maps.movedim(1, -1) if maps.ndim == 5 else maps.movedim(1, -1)[:, :, :, None]
+
+
+def by_outputs(weight: Tensor) -> Tensor:
+    return weight.movedim(1, -1).flatten(1).T
+
+
+def in_panels(matrix: Tensor, bias: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """`matrix` is (…, inputs, outputs). The bias is repeated to fill the outputs."""
+    bias = torch.zeros(1) if bias is None else bias.detach()
+    matrix, bias = (pad(t, (0, -t.shape[-1] % PANEL)) for t in (matrix, bias.repeat(matrix.shape[-1] // len(bias))))
+    return matrix.unflatten(-1, (-1, PANEL)).transpose(-2, -3).contiguous(), bias
+
+
+def kept_panels(layer: Any, as_matrix: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
+    """They are packed again only once the layer has changed."""
+    versions = as_matrix, *(t._version for t in (layer.weight, layer.bias) if t is not None and not t.is_inference())
+    if (found := _kept.get(layer.weight)) is None or found[0] != versions:
+        found = _kept[layer.weight] = versions, *in_panels(as_matrix(layer.weight), layer.bias)
+    return found[1], found[2]
