@@ -37,7 +37,7 @@ def complete(image: Array, nearness: Array, guide: Array, points: Readings, shif
     valid = found.guide > 0
     count = int(np.count_nonzero(valid)) + len(points)
     exact, log_depth = found.exact(), fill(image, found)
-    if count >= FEWEST_REFINED and not valid.all():
+    if count >= FEWEST_REFINED and not (valid.shape == log_depth.shape and valid.all()):
         refine(log_depth, on_grid(image, log_depth, found))
     depth = np.exp(log_depth, out=log_depth)
     if found.sky is not None:

@@ -4,6 +4,7 @@ import itertools
 import logging
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from depthcli.errors import DepthcliError
 from depthcli.geometry.arrays import Array
@@ -15,8 +16,8 @@ FLAT = 0.04
 """With less spread than this in log depth, about a plane, readings show nothing either way."""
 FAR_BETTER, GOOD_FIT, POOR_FIT = 0.6, 0.35, 0.93
 """Shares of that spread, as a variance, which the prediction leaves unexplained; the first is a ratio of two."""
-NO_FIT = 0.03
-"""A correlation."""
+NEIGHBOURS, CLEAR_STEP = 4, 0.04
+NO_AGREEMENT, LITTLE_AGREEMENT = 0.18, 0.3
 OFFSETS = (0, -0.06, 0.06, -0.12, 0.12, -0.2, 0.2)
 MOVES = {
     (-1, 1, 0, 0): "it is mirrored left to right",
@@ -30,6 +31,24 @@ MOVES = {
 }
 """A gain and an offset along each axis, with the image spanning one unit."""
 ADVICE = "Register it to the colour camera, as `rs.align` does for a RealSense."
+
+
+def _local_agreement(xy: Array, measured: Array, predicted: Array) -> Array:
+    """For each row of `predicted`, the correlation of its steps between neighbouring readings with theirs.
+
+    A mirror or a window misleads the model, and can outweigh all else in the whole map's correlation. Here it cannot.
+    """
+    neighbours = KDTree(xy).query(xy, NEIGHBOURS + 1)[1][:, 1:]
+    ramps = np.linalg.qr((xy[neighbours] - xy[:, None]).reshape(-1, 2))[0]
+    depths = np.vstack([measured, predicted])
+    steps = np.tanh((depths[:, neighbours] - depths[..., None]) / CLEAR_STEP).reshape(len(depths), -1)
+    steps -= steps @ ramps @ ramps.T
+    return _correlations(steps[1:], steps[0])
+
+
+def _correlations(rows: Array, values: Array) -> Array:
+    found: Array = rows @ values / (np.linalg.norm(rows, axis=1) * np.linalg.norm(values) + 1e-9)
+    return found
 
 
 def check_registration(nearness: Array, readings: Readings) -> None:
@@ -46,17 +65,19 @@ def check_registration(nearness: Array, readings: Readings) -> None:
     # Nearly every image has a floor that recedes upwards, so a ramp is no evidence.
     ramps = np.linalg.qr(np.column_stack([places, np.ones(len(places), np.float32)]))[0]
     measured = readings.log_depth.clip(*np.percentile(readings.log_depth, [2, 98]))
-    measured, found = (values - values @ ramps @ ramps.T for values in (measured, found))
-    if min(measured.std(), found[0].std()) < FLAT:
+    measured, shapes = (values - values @ ramps @ ramps.T for values in (measured, found))
+    if min(measured.std(), shapes[0].std()) < FLAT:
         return
-    correlations = found @ measured / (np.linalg.norm(found, axis=1) * np.linalg.norm(measured) + 1e-9)
-    unexplained, best = 1 - correlations.clip(min=0) ** 2, int(correlations[1:].argmax())
-    if correlations[0] < -0.6:
+    correlations = _correlations(shapes, measured)
+    unexplained, best = 1 - correlations.clip(min=0) ** 2, 1 + int(correlations[1:].argmax())
+    if unexplained[0] <= GOOD_FIT:
+        return
+    agreement, once_moved = _local_agreement(places * size, readings.log_depth, found[[0, best]])
+    if correlations[0] < -0.6 and agreement < 0:
         raise DepthcliError("its values grow towards the camera, as disparity does. A guide must be depth.")
-    if unexplained[0] > GOOD_FIT and unexplained[1 + best] < FAR_BETTER * unexplained[0]:
-        raise DepthcliError(f"it is not registered to the image: {list(MOVES.values())[best]}. {ADVICE}")
-    if unexplained[0] > POOR_FIT and found[0].std() > 3 * FLAT:
-        if correlations[0] < NO_FIT:
-            raise DepthcliError(f"it does not show what the image shows. Is it another frame's? If not: {ADVICE}")
-        # A mirror misleads the model as much, and there the guide is right.
+    if unexplained[best] < FAR_BETTER * unexplained[0] and once_moved > agreement:
+        raise DepthcliError(f"it is not registered to the image: {list(MOVES.values())[best - 1]}. {ADVICE}")
+    if unexplained[0] > POOR_FIT and agreement < NO_AGREEMENT and shapes[0].std() > 2 * FLAT:
+        raise DepthcliError(f"it does not show what the image shows. Is it another frame's? If not: {ADVICE}")
+    if agreement < LITTLE_AGREEMENT:
         logging.getLogger("depthcli").warning("The guide hardly agrees with the model. Is it this image's?")

@@ -15,6 +15,7 @@ from depthcli.guiding.completion import fill
 from depthcli.guiding.preparing import prepare
 from depthcli.guiding.readings import Readings
 from depthcli.guiding.refinement import on_grid, refine
+from depthcli.guiding.registration import check_registration
 from depthcli.inference.guiding import guided
 from depthcli.io.guides import read_guide
 from depthcli.kinds import Kind
@@ -115,6 +116,22 @@ def test_a_wrong_guide_is_refused_with_its_cause(install, spoil, cause):
     model = install_fallible(install, [frame.read_image()], [frame.read_target()])
     with pytest.raises(DepthcliError, match=cause):
         model.predict(frame.read_image(), guide=spoil(frame.read_target()))
+
+
+def lumps(seed):
+    return np.exp(0.2 * resize_image(np.random.default_rng(seed).normal(size=(9, 12)).astype(np.float32), SIZE))
+
+
+def test_a_mirror_that_misleads_the_model_does_not_make_its_guide_another_frames():
+    depth, mirror = lumps(0), np.s_[30:130, 60:180]
+    predicted = depth.copy()
+    predicted[mirror] = 1.5 / depth[mirror] ** 3
+    check_registration(1 / predicted, Readings.from_map(points(depth, 500), SIZE))
+
+
+def test_another_frames_guide_is_refused():
+    with pytest.raises(DepthcliError, match="another frame's"):
+        check_registration(1 / lumps(1), Readings.from_map(lumps(0), SIZE))
 
 
 @pytest.mark.parametrize("known", ["1,2", "1,2,3,5", "1,2,0", "1,2,nan", "x,2,3"])
