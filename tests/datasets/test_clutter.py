@@ -5,7 +5,9 @@ from scipy.ndimage import map_coordinates
 import depthcli
 from depthcli import DepthcliError
 from depthcli.geometry.resize import resize_image
-from depthcli_datasets.synthetic.clutter import Canvas, Sheet, _draw, render_clutter
+from depthcli_datasets.synthetic.clutter import Canvas, _draw, render_clutter
+from depthcli_datasets.synthetic.details import moulded, parts
+from depthcli_datasets.synthetic.sheets import Sheet
 from support import noise_image, save
 
 
@@ -28,7 +30,9 @@ def test_both_views_of_a_slanted_sheet_show_each_point_at_its_disparity():
 def test_scenes_of_any_size_are_whole_and_repeatable():
     draw = np.random.default_rng(0)
     for seed, size in enumerate([(1, 1), *(tuple(draw.integers(1, 90, 2).tolist()) for _ in range(25))]):
-        (left, right), (again, _) = (render_clutter(np.random.default_rng(seed), size, []) for _ in range(2))
+        (left, right), (again, _) = (
+            render_clutter(np.random.default_rng(seed), size, [], detail=seed % 2) for _ in range(2)
+        )
         assert left.image.shape == right.image.shape == (*size[::-1], 3) and np.array_equal(left.image, again.image)
         assert min(left.disparity.min(), right.disparity.min()) > 0
 
@@ -62,3 +66,12 @@ def test_a_photo_behind_the_clutter_matches_across_the_views_where_it_is_labelle
             found = map_coordinates(right, [rows, columns - disparity[rows, columns] + offset], order=1, mode="nearest")
             errors[at] += 1 - np.corrcoef(found, left[rows, columns])[0, 1]
     assert errors.argmin() == 1
+
+
+def test_a_moulded_thing_bulges_and_its_parts_stand_before_it():
+    opacity = np.pad(np.ones((120, 160), np.float32), 1)
+    flat = Sheet(7, 9, np.dstack([opacity] * 3), opacity, np.full_like(opacity, 10))
+    bulging = [moulded(np.random.default_rng(seed), flat, 0.2).disparity for seed in range(8)]
+    assert np.mean([disparity[20:-20, 20:-20].mean() - disparity[0].mean() for disparity in bulging]) > 0.5
+    found = list(parts(np.random.default_rng(0), flat, 0.2, []))
+    assert len(found) > 4 and all(part.disparity.min() > 10 and part.left >= 7 and part.top >= 9 for part in found)

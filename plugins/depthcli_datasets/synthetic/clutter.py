@@ -1,7 +1,6 @@
 """Stereo pairs of slanted, curved and thin things before walls and a floor, through two imperfect cameras.
 
-Each thing is a sheet, laid out as a camera midway between the two would see it. Both views are then
-resampled alike, so that neither is the sharper one.
+Each thing is a sheet. Both views are resampled from it alike, so that neither is the sharper one.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,32 +14,15 @@ from torch.nn.functional import grid_sample
 
 from depthcli import Array, Size
 from depthcli_datasets.synthetic.backdrops import Backdrop, crop_backdrop
+from depthcli_datasets.synthetic.details import moulded, parts
 from depthcli_datasets.synthetic.outlines import outline
 from depthcli_datasets.synthetic.rooms import Random
+from depthcli_datasets.synthetic.sheets import Reflection, Sheet
 from depthcli_datasets.synthetic.textures import log_uniform, texture, waves
 
 NEAREST_SHARE = 0.18
 """The largest disparity, as a share of the width."""
 FARTHEST = 0.3
-
-
-class Sheet(NamedTuple):
-    left: int
-    top: int
-    colours: Array
-    opacity: Array
-    disparity: Array
-    unlabelled: Array | None = None
-    reflection: "Reflection | None" = None
-
-
-class Reflection(NamedTuple):
-    """What a glossy surface mirrors, which lies farther off than the surface does."""
-
-    colours: Array
-    strength: Array
-    lag: float
-    """The disparity that it lacks."""
 
 
 class View(NamedTuple):
@@ -137,10 +119,24 @@ def _sheets(random: Random, size: Size, photos: Sequence[Image.Image], backdrop:
     return sheets + sorted(things, key=lambda thing: float(thing.disparity.mean()))
 
 
+def _detailed(random: Random, sheets: list[Sheet], photos: Sequence[Image.Image], share: float) -> Iterator[Sheet]:
+    steepness = log_uniform(random, 0.03, 0.25)
+    for sheet in sheets:
+        if sheet.unlabelled is not None or random.random() >= share:  # a backdrop has its own detail
+            yield sheet
+            continue
+        is_wall = sheet.opacity.all()
+        yield (sheet := sheet if is_wall else moulded(random, sheet, steepness))
+        if random.random() < (0.3 if is_wall else 0.7):
+            yield from parts(random, sheet, steepness, photos)
+
+
 def _draw(sheet: Sheet, view: Canvas, side: int, sag: Array, random: Random) -> None:
     """`side` is +1 for the left camera and -1 for the right. `sag` is how far each pixel looks below its row."""
     (height, width), (tall, wide) = view.disparity.shape, sheet.disparity.shape
     top, bottom = max(0, sheet.top), min(height, sheet.top + tall)
+    if top >= bottom:
+        return
     rows = np.arange(top, bottom)[:, None] - sheet.top
     lands = sheet.left + np.arange(wide) + side / 2 * sheet.disparity[rows[:, 0]]
     # Where the sheet folds over, the nearer part hides the farther.
@@ -192,10 +188,17 @@ def _develop(image: Array, random: Random, blur: float, noise: float, mismatch: 
 
 
 def render_clutter(
-    random: Random, size: Size, photos: Sequence[Image.Image], backdrop: Backdrop | None = None, gloss: float = 0
+    random: Random,
+    size: Size,
+    photos: Sequence[Image.Image],
+    backdrop: Backdrop | None = None,
+    gloss: float = 0,
+    detail: float = 0,
 ) -> tuple[View, View]:
-    """`gloss` is the share of the surfaces that mirror something."""
+    """`gloss` is the share of the surfaces that mirror something, and `detail` of those that are not plain sheets."""
     sheets, (x, y) = _sheets(random, size, photos, backdrop), _grid(size)
+    if detail:
+        sheets = list(_detailed(random, sheets, photos, detail))
     if gloss:
         sheets = [_glossy(random, sheet, photos) if random.random() < gloss else sheet for sheet in sheets]
     offset, roll, zoom = (random.normal(0, log_uniform(random, 0.03, 0.8), 3)).tolist()

@@ -63,6 +63,7 @@ class Clutter:
     textures: Sequence[Path]
     backdrops: Sequence[Frame]
     gloss: float
+    detail: float
 
 
 @lru_cache(maxsize=16)
@@ -76,7 +77,7 @@ def _clutter(
     for photo in photos:
         photo.thumbnail((PHOTO_SIDE, PHOTO_SIDE))
     scenery = None if backdrop is None else read_backdrop(clutter.backdrops[backdrop])
-    return render_clutter(np.random.default_rng(seed), size, photos, scenery, clutter.gloss)
+    return render_clutter(np.random.default_rng(seed), size, photos, scenery, clutter.gloss, clutter.detail)
 
 
 def _visible(sight: Sight) -> Array:
@@ -138,12 +139,13 @@ def open_synthetic(
     task: str | None,
     backdrops: str | None,
     gloss: float,
+    detail: float,
     walk: int,
 ) -> Dataset:
     camera = Camera.from_long_fov(FOV, resolution)
     photos = _find_photos(Path(textures).expanduser()) if textures else []
     scenery = open_dataset("folder", Path(backdrops).expanduser()).frames if backdrops else []
-    pairs = Clutter(clutter, photos, scenery, gloss) if task == "stereo" else None
+    pairs = Clutter(clutter, photos, scenery, gloss, detail) if task == "stereo" else None
     counts = {"train": rooms, "val": max(1, rooms // 8), "test": max(1, rooms // 8)}
     seeds = [(split, (room_seed, at, index)) for at, split in enumerate(counts) for index in range(counts[split])]
     if walk and pairs:
