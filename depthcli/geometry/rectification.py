@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Any
 
 import cv2
 import numpy as np
@@ -34,13 +35,23 @@ class Lens:
     turn: Matrix = NO_TURN
     """From its axes to the ideal camera's."""
 
+    def _as_opencv(self, ideal: Camera) -> tuple[Any, Array, Array, Array, Array]:
+        """The module for its kind, and the four arrays that describe the way to the ideal camera."""
+        parts = self.camera.matrix, self.distortion or (0,) * 4, np.reshape(self.turn, (3, 3)), ideal.matrix
+        real, coefficients, turn, wanted = (np.array(part, float) for part in parts)
+        return cv2.fisheye if self.fisheye else cv2, real, coefficients, turn, wanted
+
     def sources(self, ideal: Camera) -> tuple[Array, Array]:
         """For each of the ideal camera's pixels, the x and y of the real one's."""
-        real, wanted = (camera.matrix.astype(float) for camera in (self.camera, ideal))
-        coefficients, turn = np.array(self.distortion or (0.0,) * 4), np.reshape(self.turn, (3, 3)).astype(float)
-        model = cv2.fisheye if self.fisheye else cv2
-        x, y = model.initUndistortRectifyMap(real, coefficients, turn, wanted, ideal.size, cv2.CV_32FC1)
+        model, *arrays = self._as_opencv(ideal)
+        x, y = model.initUndistortRectifyMap(*arrays, ideal.size, cv2.CV_32FC1)
         return x, y
+
+    def ideal_points(self, xy: Array, ideal: Camera) -> Array:
+        """The other way, for (N, 2) pixels."""
+        model, real, coefficients, turn, wanted = self._as_opencv(ideal)
+        moved = model.undistortPoints(xy[:, None].astype(float), real, coefficients, R=turn, P=wanted)
+        return np.asarray(moved, np.float32).reshape(-1, 2)
 
     def sampled_sources(self, ideal: Camera) -> tuple[Array, Array]:
         """The same on a grid that runs from corner to corner."""
@@ -85,12 +96,7 @@ class Rectification:
 
     def move_points(self, xy: Array) -> Array:
         """(N, 2) pixels of the first view."""
-        lens = self.lenses[0]
-        real, ideal = (camera.matrix.astype(float) for camera in (lens.camera, self.camera))
-        coefficients, turn = np.array(lens.distortion or (0.0,) * 4), np.reshape(lens.turn, (3, 3)).astype(float)
-        model = cv2.fisheye if lens.fisheye else cv2
-        moved = model.undistortPoints(xy[:, None].astype(float), real, coefficients, R=turn, P=ideal)
-        return np.asarray(moved, np.float32).reshape(-1, 2)
+        return self.lenses[0].ideal_points(xy, self.camera)
 
 
 _kept_sources = lru_cache(maxsize=4)(Lens.sources)

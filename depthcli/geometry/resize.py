@@ -34,3 +34,9 @@ def resize_depth(depth: Array, size: Size) -> Array:
         return resize_image(depth, size)
     finite = resize_image(np.minimum(depth, depth.max(where=~infinite, initial=1)), size)
     return np.where(resize_nearest(infinite, size), np.float32(np.inf), finite)
+
+
+def resize_points(xy: Array, size: Size, wanted: Size) -> Array:
+    """Where (…, 2) pixels of an image lie once it is resized."""
+    moved: Array = (xy + 0.5) * np.divide(wanted, size) - 0.5
+    return moved

@@ -44,3 +44,9 @@ class GuideFolder:
     def of_frame(self, number: int) -> Path | None:
         """Frames count from zero."""
         return self.find(Path(str(number)), Path(f"{number}.png"))
+
+
+def without_guides(found: dict[Path, Path | None]) -> dict[Path, Path | None]:
+    """From each image to its guide. Guides are images too, so those that guide another one are left out."""
+    taken = {guide.resolve() for image, guide in found.items() if guide and guide.resolve() != image.resolve()}
+    return {image: guide for image, guide in found.items() if not taken or image.resolve() not in taken}

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from depthcli.errors import DepthcliError, UsageError
 from depthcli.inference.formats import VIDEO_FRAMES, VIDEOS, is_own_output
-from depthcli.inference.guide_folders import GuideFolder
+from depthcli.inference.guide_folders import GuideFolder, without_guides
 from depthcli.io.files import walk
 from depthcli.io.images import IMAGE_SUFFIXES
 from depthcli.io.sidecar import beside, read_sidecar, records_in
@@ -129,11 +129,8 @@ def _guides(files: dict[Path, Path], guide: Path) -> dict[Path, Path]:
         source: guide if source.suffix.lower() in VIDEO_SUFFIXES else folder.find(source, below)
         for source, below in files.items()
     }
-    taken = {path.resolve() for source, path in found.items() if path and path.resolve() != source.resolve()}
     return {
-        source: path or guide / f"{files[source].with_suffix('')}.png"
-        for source, path in found.items()
-        if source.resolve() not in taken
+        source: path or guide / f"{files[source].with_suffix('')}.png" for source, path in without_guides(found).items()
     }
 
 

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from depthcli.geometry.arrays import Array
+from depthcli.geometry.arrays import Array, Size
 from depthcli.geometry.camera import Camera, depth_from_disparity
+from depthcli.geometry.resize import resize_nearest
 from depthcli.kinds import Kind
 
 
@@ -89,6 +90,9 @@ class Prediction:
     def nearness(self) -> Array:
         """Inverse depth of some scale, and perhaps shift. Zero is infinitely far."""
         return np.maximum(self.values + np.float32(self.doffs), 0) if self.kind.grows_nearer else 1 / self.values
+
+    def nearness_at(self, size: Size) -> Array:
+        return replace(self, values=resize_nearest(self.values, size)).nearness
 
     @property
     def shift_is_known(self) -> bool:

@@ -17,7 +17,6 @@ from depthcli.geometry.camera import Camera
 from depthcli.geometry.flow import contrast, dense_flow, flow_size, pixel_grid, sample, small_grey
 from depthcli.geometry.morphology import morphological_gradient
 from depthcli.geometry.motion import fit_motion, rays_of, reproject
-from depthcli.geometry.resize import resize_nearest
 from depthcli.inference.prediction import Prediction
 from depthcli.kinds import Kind
 from depthcli.plugin.losses import NEAREST_DEPTH
@@ -58,7 +57,7 @@ class Stabiliser:
 
     def __call__(self, prediction: Prediction) -> Prediction:
         size = flow_size(prediction.camera.size, FLOW_PIXELS)
-        grey, own = small_grey(prediction.image, size), _small_nearness(prediction, size)
+        grey, own = small_grey(prediction.image, size), prediction.nearness_at(size)
         carried = None if prediction.guidance else self._carry(grey, prediction.camera.resized(size))
         self.is_guided |= prediction.guidance is not None
         self.grey, self.length = grey, self.length + 1 if carried else 1
@@ -93,7 +92,7 @@ class Stabiliser:
             if prediction.depth is None:
                 raise DepthcliError("a frame with no guide follows a cut, so nothing gives it metres")
             prediction = replace(prediction, values=prediction.depth, kind=Kind.DEPTH, baseline=None, doffs=0)
-        own = _small_nearness(prediction, size)
+        own = prediction.nearness_at(size)
         self.nearness = np.maximum(own, _floor(own))
         return prediction
 
@@ -131,10 +130,6 @@ class Stabiliser:
         # What moves by itself is followed by the flow, but how much nearer it has come is not known.
         trust /= 1 + ((column - here[..., 0]) ** 2 + (row - here[..., 1]) ** 2) / 9
         return Carried(np.nan_to_num(moved, nan=1), np.nan_to_num(trust))
-
-
-def _small_nearness(prediction: Prediction, size: tuple[int, int]) -> Array:
-    return replace(prediction, values=resize_nearest(prediction.values, size)).nearness
 
 
 def _floor(nearness: Array) -> np.float32:

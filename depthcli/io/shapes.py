@@ -105,3 +105,9 @@ def write_glb(path: Path, depth: Array, image: Array, camera: Camera) -> None:
     texture.thumbnail((TEXTURE_SIDE, TEXTURE_SIDE))
     jpeg = encode_image(np.asarray(texture), "jpeg", quality=92)
     write_mesh(path, points.reshape(-1, 3), uv.reshape(-1, 2), triangles(depth, camera), jpeg)
+
+
+def read_cloud(path: Path) -> Array:
+    """(N, 3) points of a PLY file that was written here."""
+    vertices = np.frombuffer(path.read_bytes().partition(b"end_header\n")[2], PLY_VERTEX)
+    return np.column_stack([vertices[axis] for axis in "xyz"])

@@ -10,7 +10,7 @@ import torch
 
 from depthcli.geometry.arrays import Array
 from depthcli.geometry.motion import rays_of
-from depthcli.geometry.resize import resize_nearest
+from depthcli.geometry.resize import resize_nearest, resize_points
 from depthcli.guiding.readings import look_up
 from depthcli.inference.warp_sharpening import enlarge_sharply
 from depthcli.io.gltf import write_coloured_mesh
@@ -86,7 +86,7 @@ def _tracks(stages: Stages, graph: ViewGraph, placed: list[Placed], scale: float
     for frame in graph.keyframes:
         own, here = stages.workspace.observation(frame), placed[index[frame]]
         nearness = look_up(stages.workspace.map(f"agreed-{frame}"), own.corners, own.camera.size)
-        pixels = _enlarged(own.corners, own.camera.size, here.camera.size)
+        pixels = resize_points(own.corners, own.camera.size, here.camera.size)
         points = (
             rays_of(pixels, here.camera) * (scale / np.maximum(nearness, 1e-9))[:, None] @ here.pose[:3, :3].T
             + here.pose[:3, 3]
@@ -94,7 +94,7 @@ def _tracks(stages: Stages, graph: ViewGraph, placed: list[Placed], scale: float
         sightings = defaultdict[int, dict[int, Array]](dict)
         for other, matches in edges[frame]:
             there, size = placed[index[other]], stages.workspace.observation(other).camera.size
-            found = _enlarged(matches.found, size, there.camera.size)
+            found = resize_points(matches.found, size, there.camera.size)
             seen = (points[matches.corners] - there.pose[:3, 3]) @ there.pose[:3, :3] @ there.camera.matrix.T
             fits = (
                 np.hypot(*(seen[:, :2] / seen[:, 2:] - found).T) < LARGEST_REPROJECTION * there.camera.width / size[0]
@@ -106,8 +106,3 @@ def _tracks(stages: Stages, graph: ViewGraph, placed: list[Placed], scale: float
             : 1 + MOST_TRACKS // len(graph.keyframes)
         ]:
             yield Track(points[corner], colours[corner], {index[frame]: pixels[corner]} | sightings[corner])
-
-
-def _enlarged(xy: Array, size: tuple[int, int], full: tuple[int, int]) -> Array:
-    pixels: Array = (xy + 0.5) * np.divide(full, size) - 0.5
-    return pixels

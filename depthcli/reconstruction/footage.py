@@ -11,7 +11,7 @@ import numpy as np
 
 from depthcli.errors import DepthcliError
 from depthcli.geometry.arrays import Array
-from depthcli.inference.guide_folders import GuideFolder
+from depthcli.inference.guide_folders import GuideFolder, without_guides
 from depthcli.inference.inputs import media_in
 from depthcli.io.calibration import Calibration
 from depthcli.io.poses import Posed, is_rigid
@@ -80,8 +80,7 @@ def _folder(folder: Path, guides: GuideFolder | None, out: Path) -> Footage:
     paths = [path for path in media_in(folder, out.resolve()) if path.suffix.lower() not in VIDEO_SUFFIXES]
     paths = [path for path in paths if not (apart and path.resolve().is_relative_to(apart))]
     found = {path: guides.find(path, path.relative_to(folder)) if guides else None for path in paths}
-    taken = {guide for path, guide in found.items() if guide != path}
-    paths = [path for path in paths if path not in taken]
+    paths = list(without_guides(found))
     if len(parents := dict.fromkeys(path.parent for path in paths)) > 1:
         raise DepthcliError(f"{folder}: its images lie in several folders. Name one, such as {next(iter(parents))}.")
     _check_count(folder, len(paths))

@@ -12,6 +12,7 @@ from scipy.ndimage import map_coordinates
 from depthcli.geometry.arrays import Array, size_of
 from depthcli.geometry.flow import dense_flow, flow_size
 from depthcli.geometry.motion import as_pose, fit_motion, rays_of, reproject
+from depthcli.geometry.resize import resize_points
 from depthcli.guiding.readings import look_up
 from depthcli.reconstruction.workspace import Observation
 
@@ -105,7 +106,7 @@ def find_features(frame: Observation) -> Features:
     points, descriptors = cv2.SIFT.create(FEATURES, contrastThreshold=0.008).detectAndCompute(grey, None)
     if not points:
         return Features(np.empty((0, 2), np.float32), np.empty((0, 128), np.uint8))
-    xy = (np.array([point.pt for point in points]) + 0.5) * np.divide(frame.camera.size, size_of(grey)) - 0.5
+    xy = resize_points(np.array([point.pt for point in points]), size_of(grey), frame.camera.size)
     roots = 512 * np.sqrt(descriptors / (descriptors.sum(1, keepdims=True) + 1e-9))
     return Features(xy.astype(np.float32), roots.clip(0, 255).astype(np.uint8))
 

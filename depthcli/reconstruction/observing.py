@@ -40,7 +40,7 @@ def observe(predictor: Predictor, request: Request, shot: Shot, image: Any, stem
     small = resize_image(prediction.image, size)
     texture = (128 + CONTRAST_GAIN * contrast(_soft_grey(small), CONTRAST_REACH)).clip(0, 255).astype(np.uint8)
     half = max(2, size[0] // 2), max(2, size[1] // 2)
-    nearness = replace(prediction, values=resize_nearest(prediction.values, half)).nearness
+    nearness = prediction.nearness_at(half)
     return {
         "camera": np.array(astuple(prediction.camera)), "texture": texture, "corners": _corners(texture, nearness),
         "nearness": nearness, "colours": cv2.resize(small, half, interpolation=cv2.INTER_AREA),

@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from depthcli.geometry.arrays import Array
 from depthcli.io.maps import read_map
 from depthcli.io.poses import read_poses
+from depthcli.io.shapes import read_cloud
 from depthcli.io.sidecar import Record
 from depthcli.kinds import Kind
 
@@ -39,8 +38,7 @@ class Scene:
     @property
     def points(self) -> Array:
         """(N, 3): the fused cloud."""
-        data = (self.folder / "scene.ply").read_bytes().partition(b"end_header\n")[2]
-        return np.frombuffer(data, [("xyz", "<f4", 3), ("colour", "V3")])["xyz"]
+        return read_cloud(self.folder / "scene.ply")
 
     def depth(self, name: str) -> Array:
         return read_map(self.folder / "depth" / f"{name}.png", DEPTH_SCALE)
