@@ -54,8 +54,16 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], numeric
 
 
 class Notices(logging.Handler):
+    """Each is shown once, however many files it holds for."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.shown: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
-        notice(record.getMessage())
+        if (text := record.getMessage()) not in self.shown:
+            self.shown.add(text)
+            notice(text)
 
 
 def is_rank_zero() -> bool:

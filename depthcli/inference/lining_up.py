@@ -7,7 +7,7 @@ import numpy as np
 from depthcli.errors import DepthcliError
 from depthcli.fields.keys import RIGHT
 from depthcli.geometry.arrays import Array, size_of
-from depthcli.inference.mending import Mending, mend
+from depthcli.inference.mending import Mending, mend, warn_if_inside_out
 from depthcli.inference.pairs import MOVED, WITNESSES, OutOfLine, inspect_pair, parallax_of, row_error, shrink_for
 from depthcli.inference.row_fit import RowFit, coherent
 from depthcli.io.calibration import Calibration
@@ -42,6 +42,8 @@ def line_up(
     else:
         # A small offset costs less accuracy than losing the metres would.
         if fit is None or is_rig or not (_has_negatives(fit) or (not has_baseline and _is_offset(fit, left))):
+            if fit and not (order_is_known or has_baseline):
+                warn_if_inside_out(fit.matches)
             return parallax_of(fit, size_of(left)), None
     mending = mend(left, right, fit, order_is_known)
     return mending.nearest, mending

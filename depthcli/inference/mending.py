@@ -4,6 +4,7 @@ Cameras that stand side by side but are turned apart differ by a homography. Mat
 does to columns cannot be told from depth, so the result is disparity up to an unknown shift.
 """
 
+import logging
 from dataclasses import dataclass
 
 import cv2
@@ -33,7 +34,6 @@ FAR_MARGIN = 0.015
 """Of the width: room for things that are farther than the farthest match."""
 BLANK_REACH = 9
 CLEAR_TREND = 0.3
-"""A correlation of disparity with the row. In nearly all photos, lower things are nearer."""
 CALIBRATE = "Calibrate the rig, and give its file as --intrinsics."
 
 
@@ -102,13 +102,28 @@ def _refined(left: Array, right: Array, rough: RowFit) -> tuple[Array, Array]:
     return homography, matches[agree]
 
 
+def _trend(matches: Array) -> float:
+    """The correlation of disparity's rank with the row. In nearly all photos, lower things are nearer."""
+    return float(np.corrcoef(np.argsort(np.argsort(matches[:, 0, 0] - matches[:, 1, 0])), matches[:, 0, 1])[0, 1])
+
+
+def warn_if_inside_out(matches: Array) -> None:
+    """Swapped views that were also cropped apart have positive disparities. A ceiling looks just the same."""
+    has_depth = len(matches) >= FEWEST_TO_BE_SURE and np.ptp(matches[:, 0, 0] - matches[:, 1, 0]) > 2 * MOVED
+    if has_depth and _trend(matches) < -CLEAR_TREND:
+        logging.getLogger("depthcli").warning(
+            "Lower things come out farther away. Unless the pair shows a ceiling or the like, its views are swapped, "
+            "and its depth is inside out: exchange the two."
+        )
+
+
 def _looks_swapped(matches: Array, was_in_line: bool) -> bool:
     """Cameras that converge give negative disparities too, but lower things are then still the nearer."""
     disparities = matches[:, 0, 0] - matches[:, 1, 0]
     backward, forward = (float(np.mean(sign * disparities > MOVED)) for sign in (-1, 1))
-    trend = np.corrcoef(np.argsort(np.argsort(disparities)), matches[:, 0, 1])[0, 1]
+    trend = _trend(matches)
     if backward > 3 * forward:
-        return bool(trend < 0 or (was_in_line and (trend < CLEAR_TREND or np.percentile(disparities, 95) < MOVED)))
+        return trend < (CLEAR_TREND if was_in_line else 0)
     return bool(backward > 0.1 and trend < -CLEAR_TREND)
 
 
@@ -116,8 +131,10 @@ def mend(left: Array, right: Array, rough: RowFit, order_is_known: bool) -> Mend
     """`rough` is what `inspect_pair` found."""
     width, shrink = left.shape[1], shrink_for(size_of(left))
     homography, matches = _refined(*shrunk_contrasts(left, right), rough)
-    if not order_is_known and _looks_swapped(matches, np.abs(rough.offsets).max() < LARGEST_ERROR):
-        raise DepthcliError(SWAPPED)
+    if not order_is_known:
+        if _looks_swapped(matches, np.abs(rough.offsets).max() < LARGEST_ERROR):
+            raise DepthcliError(SWAPPED)
+        warn_if_inside_out(matches)
     disparities = shrink * np.sort(matches[:, 0, 0] - matches[:, 1, 0])
     farthest, nearest = float(disparities[WITNESSES - 1]), float(disparities[-WITNESSES])
     shift = FAR_MARGIN * width - farthest if farthest < -shrink * MOVED / 2 else 0

@@ -237,6 +237,15 @@ def test_a_swapped_pair_is_not_taken_for_converging_cameras(sgbm, rows):
         sgbm.predict(right, left)
 
 
+@pytest.mark.parametrize("rows", [0, 9])
+def test_swapped_views_that_were_cropped_apart_are_pointed_out_once(cli, rows):
+    left, right, _ = slope(offset=30, rows=rows)
+    for name in "ab":
+        save(f"l/{name}.png", left), save(f"r/{name}.png", right)
+    assert cli("predict", "r", "--right", "l", "--model", "sgbm").stderr.count("inside out") == 1
+    assert "inside out" not in cli("predict", "l", "--right", "r", "--model", "sgbm").stderr
+
+
 def test_a_mended_pair_has_no_cloud_and_says_why(cli):
     left, right, _ = slope(rows=9)
     save("l.png", left), save("r.png", right)
