@@ -1,14 +1,17 @@
 """Augments whole batches on the training device. Every field follows one virtual camera, so all stay consistent."""
 
+import io
 from dataclasses import replace
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from depthcli.data.records import RecordLayout, stored_camera
 from depthcli.data.virtual_cameras import Random, VirtualCamera, draw_cropped, draw_turned
 from depthcli.fields.base import Motion
+from depthcli.fields.image import ImageField
 from depthcli.fields.keys import key_of, split_key
 from depthcli.fields.warp import Warp
 from depthcli.geometry.arrays import Array
@@ -19,6 +22,7 @@ Augmented = tuple[dict[str, Tensor], dict[str, Tensor]]
 """The inputs and the labels, each with its "intrinsics"."""
 LONGEST_BLUR, BLUR_REACH = 2.6, 5
 """In pixels of the input: a standard deviation, and the kernel's radius."""
+JPEG_QUALITIES = (55, 96)
 
 
 def _tone(strength: float, random: Random) -> Array:
@@ -34,6 +38,14 @@ def _blur(random: Random) -> Array:
     along, across = x * np.cos(angle) + y * np.sin(angle), y * np.cos(angle) - x * np.sin(angle)
     kernel: Array = np.exp(-((along / length) ** 2 + (across / width) ** 2) / 2)
     return kernel / kernel.sum()
+
+
+def _compressed(image: Array, quality: int | None) -> Array:
+    """JPEG wipes the noise off plain surfaces, and leaves blocks that lie alike in both views of a pair."""
+    if quality is None:
+        return image
+    Image.fromarray(image).save(file := io.BytesIO(), "JPEG", quality=quality)
+    return np.asarray(Image.open(file))
 
 
 def _mirror_partners(layout: RecordLayout) -> dict[str, str] | None:
@@ -58,6 +70,9 @@ def augment(
     tones = np.array([_tone(recipe.colour, random) for random in randoms])
     greys = np.array([random.random() < recipe.grey for random in randoms])
     blurs = [_blur(random) if random.random() < recipe.blur else None for random in randoms]
+    qualities = [
+        int(r.integers(*JPEG_QUALITIES)) if recipe.jpeg and r.random() < recipe.jpeg else None for r in randoms
+    ]
     to_input = Warp(homographies, rotations, tones, greys, recipe.size, recipe.size[0], device, blurs)
 
     def cached(key: str) -> Tensor:
@@ -66,6 +81,8 @@ def augment(
             values = np.stack(
                 [r[partners[key] if d.mirrors_rows else key] for r, d in zip(records, drawn, strict=True)]
             )
+        if any(qualities) and isinstance(layout.fields[key], ImageField):
+            values = np.stack(list(map(_compressed, values, qualities)))
         return to_device(torch.from_numpy(values), device)
 
     def warped(keys: list[str], warp: Warp) -> dict[str, Tensor]:

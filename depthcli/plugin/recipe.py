@@ -10,8 +10,8 @@ def _setting(default: Any, help: str, **rules: Any) -> Any:
     return field(default=default, metadata={"help": help, **rules})
 
 
-def _share(default: float, help: str) -> Any:
-    return _setting(default, help, minimum=0, maximum=1)
+def _share(default: float, help: str, **rules: Any) -> Any:
+    return _setting(default, help, minimum=0, maximum=1, **rules)
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,7 @@ class Recipe:
     colour: float = _setting(0.2, "The strength of random colour changes.", minimum=0, maximum=0.9)
     grey: float = _share(0.0, "The share of images that lose their colour.")
     blur: float = _share(0.0, "The share of images that are blurred, as by shake or poor focus.")
+    jpeg: float = _share(0.0, "The share of frames that are compressed, as photos and video are.", formerly=0.0)
     flip: bool = _setting(True, "Mirror half of the images.")
     views: int = _setting(0, "Reuse this many augmented views of a frame, with their encoded features.", minimum=0)
 
@@ -54,7 +55,7 @@ class Recipe:
     """Values for the model's own options that go with this recipe."""
 
     def unaugmented(self) -> Self:
-        return replace(self, zoom=1, rotation=0, aspect=1, colour=0, grey=0, blur=0, flip=False)
+        return replace(self, zoom=1, rotation=0, aspect=1, colour=0, grey=0, blur=0, jpeg=0, flip=False)
 
 
 RECIPE_OPTIONS = tuple(Option(f.name, f.default, **f.metadata) for f in fields(Recipe) if f.metadata)

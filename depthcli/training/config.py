@@ -96,7 +96,7 @@ def read_settings(path: Path) -> dict[str, Any]:
     settings = {name.replace("-", "_"): value for name, value in read_toml(path).items()}
     saved_by_a_run = "format" in settings
     if saved_by_a_run:
-        settings = migrate("config", settings, path)
+        settings = former_values(RECIPE_OPTIONS) | migrate("config", settings, path)
     for table in TABLES:
         if not isinstance(settings.get(table, {}), dict):
             raise UsageError(f"{path}: {table} must be a [{table}] table.")

@@ -21,7 +21,7 @@ STEREO = ModelSpec(
     kind="disparity",
     recipe=Recipe(
         epochs=30, steps=2000, batch_size=2, optimizer="muon", lr=3e-3, weight_decay=0.05, warmup=0.02, cooldown=0.8,
-        size=(288, 160), zoom=1.3, zoom_share=0.4, validate_every=5, anchor=0.05,
+        size=(288, 160), zoom=1.3, zoom_share=0.4, jpeg=0.35, validate_every=5, anchor=0.05,
     ),
     weights=Path(__file__).parent / "matcher" / "synthetic.safetensors",
     licence="Apache-2.0; trained on pairs rendered from NYU Depth v2, OSIE and CamVid photos",

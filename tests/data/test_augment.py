@@ -73,6 +73,17 @@ def test_pairs_still_match_at_their_disparity(has_right_target):
     assert (mismatch(truth.values) < mismatch(truth.values - 2)).all()
 
 
+def test_compression_changes_both_views_of_some_pairs_and_no_label():
+    dataset = depthcli.open_dataset("synthetic", task="stereo", rooms=1, clutter=0, resolution="96x64")
+    (plain, labels), (compressed, their_labels) = (
+        batches(dataset, Recipe(size=(64, 48), jpeg=share)).load([Pick(0, view) for view in range(12)])
+        for share in (0, 0.5)
+    )
+    left, right = ((compressed[key] - plain[key]).abs().mean((1, 2, 3)) for key in ("image", "right"))
+    assert torch.equal(left > 0, right > 0) and 2 < (left > 0).sum() < 10 and left.max() < 0.05
+    assert torch.equal(labels.values, their_labels.values)
+
+
 def test_each_epoch_sees_each_frame_once():
     dataset = depthcli.open_dataset("synthetic", rooms=10, resolution="32x24")
     source = batches(dataset, replace(RECIPE, batch_size=4))

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import depthcli
+from depthcli.training.config import make_config, read_settings
 from released import predictions, rebuild
 from support import noise_image
 
@@ -24,6 +25,14 @@ def test_the_stored_run_of_format_1_predicts_reports_and_resumes(cli):
     cli("report", run)
     assert "Resuming at step 12 of 14" in cli("train", "--resume", "--out", run, "--steps", 14).stderr
     assert "Resuming at step 14 of 16" in cli("train", "--resume", "--out", run, "--steps", 16).stderr
+
+
+def test_a_stored_run_is_not_given_an_augmentation_that_it_never_had():
+    assert (
+        make_config(read_settings(HERE / "format-1/config.toml") | {"model": "stereo", "model_options": {}}).recipe.jpeg
+        == 0
+    )
+    assert make_config({"model": "stereo", "data": "synthetic"}).recipe.jpeg > 0
 
 
 def test_an_export_of_format_1_predicts_the_same():
