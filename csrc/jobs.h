@@ -1,12 +1,12 @@
 // What each op reads, computes and writes at a pixel, whatever walks over the pixels.
 //
-// A walker hands over a `Site`: one pixel on the GPU, a run of them in a row on the CPU.
-//   site.image, site.index   the image, and the position within it
+// A walker hands over a `Site`: a few pixels of a row.
+//   site.image               which of the batch
 //   site.u, site.v           pixel coordinates
 //   site.inside, .inner      masks: within the row; also not in the last row or column
 //   site.load, .stencil, .store
-// Given the site's `facet`, `visit` returns what the pixel adds to the gradient at itself and two
-// neighbours, and `finish` gets the pixel's own complete gradient.
+// From what `read` loaded, `visit` returns what a pixel adds to the gradient at itself and two
+// neighbours, and `finish` turns the pixel's own complete gradient into what goes in `results`.
 // Walkers visit halo pixels twice but finish each once.
 #pragma once
 
@@ -22,7 +22,14 @@ struct Visit {
   V sums[kSumCount] = {V{}, V{}, V{}, V{}};
 };
 
-template <class Format>
+template <class S, class V>
+struct Inputs {
+  Stencil<S> depth;  // as stored
+  Vec3<V> direction;
+  V target;
+};
+
+template <class Format, bool kReadsDirections = false, bool kReadsTarget = false>
 struct Maps {
   using Real = typename Format::Real;
   using Stored = typename Format::Stored;
@@ -36,35 +43,42 @@ struct Maps {
   }
 
   template <class Site>
-  DEPTHCLI_INLINE auto facet(const Site& site, const Camera<Real>& camera) const {
+  DEPTHCLI_INLINE auto read(const Site& site) const {
+    const auto depth = site.stencil(static_cast<const Stored*>(task.depth) + site.image * area());
+    Inputs<decltype(depth.here), typename Site::V> inputs{depth};
+    if constexpr (kReadsTarget) inputs.target = site.load(static_cast<const Real*>(task.target) + site.image * area());
+    if constexpr (kReadsDirections) {
+      const Real* x = static_cast<const Real*>(task.directions) + site.image * 3 * area();
+      inputs.direction = {site.load(x), site.load(x + area()), site.load(x + 2 * area())};
+    }
+    return inputs;
+  }
+
+  template <class Site, class S>
+  static DEPTHCLI_INLINE auto facet(const Site& site, const Camera<Real>& camera, const Stencil<S>& stored) {
     using V = typename Site::V;
-    const auto raw = site.stencil(static_cast<const Stored*>(task.depth) + site.image * area());
-    const Stencil<V> depth{Format::widen(raw.here), Format::widen(raw.right), Format::widen(raw.below)};
+    const Stencil<V> depth{Format::widen(stored.here), Format::widen(stored.right), Format::widen(stored.below)};
     return Facet<V>(camera, depth, site.u - camera.cx, site.v - camera.cy);
   }
 
-  template <class Site>
-  DEPTHCLI_INLINE Vec3<typename Site::V> direction(const Site& site) const {
-    const Real* x = static_cast<const Real*>(task.directions) + site.image * 3 * area();
-    return {site.load(x), site.load(x + area()), site.load(x + 2 * area())};
-  }
+  DEPTHCLI_INLINE Stored* results(int64_t plane) const { return static_cast<Stored*>(task.output) + plane * area(); }
 
   template <class Site>
   DEPTHCLI_INLINE void write(const Site& site, int64_t plane, typename Site::V value) const {
-    site.store(static_cast<Stored*>(task.output) + plane * area(), Format::narrow(value));
+    site.store(results(plane), Format::narrow(value));
   }
 };
 
 template <class Format, bool kWithGradients, bool kOriented>
-struct Loss : Maps<Format> {
-  using typename Maps<Format>::Real;
+struct Loss : Maps<Format, true, true> {
+  using Real = typename Format::Real;
   static constexpr bool kScatters = kWithGradients, kSums = true;
 
-  template <class Site, class V>
-  DEPTHCLI_INLINE Visit<V> visit(const Site& site, const Camera<Real>& camera, const Facet<V>& facet) const {
-    const V zero{}, one = zero + 1;
-    const V target = site.load(static_cast<const Real*>(this->task.target) + site.image * this->area());
-    const Vec3<V> truth = this->direction(site);
+  template <class Site, class S, class V>
+  DEPTHCLI_INLINE Visit<V> visit(const Site& site, const Camera<Real>& camera, const Inputs<S, V>& inputs) const {
+    const V zero{}, one = zero + 1, target = inputs.target;
+    const Vec3<V> truth = inputs.direction;
+    const Facet<V> facet = this->facet(site, camera, inputs.depth);
 
     const auto has_target = site.inside & is_valid(target);
     const auto has_truth = site.inner & is_valid(target) & is_valid(dot(truth, truth));
@@ -79,9 +93,13 @@ struct Loss : Maps<Format> {
             {magnitude(error), has_target ? one : zero, counted - (compared ? sign * cosine : zero), counted}};
   }
 
-  template <class Site, class V>
-  DEPTHCLI_INLINE void finish(const Site& site, V gradient, V error) const {
-    site.store(static_cast<Real*>(this->task.packed) + site.image * this->area(), pack_gradients(gradient, error));
+  template <class V>
+  static DEPTHCLI_INLINE V finish(V gradient, V error) {
+    return pack_gradients(gradient, error);
+  }
+
+  DEPTHCLI_INLINE Real* results(int64_t image) const {
+    return static_cast<Real*>(this->task.packed) + image * this->area();
   }
 
   // Turns the sums over the whole batch into the op's outputs.
@@ -119,8 +137,12 @@ struct LossBackward : Maps<Format> {
   }
 
   template <class Site>
-  DEPTHCLI_INLINE void apply(const Site& site, const Weights& weights) const {
-    const auto packed = site.load(static_cast<const Real*>(this->task.packed));
+  DEPTHCLI_INLINE auto read(const Site& site) const {
+    return site.load(static_cast<const Real*>(this->task.packed));
+  }
+
+  template <class Site>
+  DEPTHCLI_INLINE void apply(const Site& site, typename Site::V packed, const Weights& weights) const {
     this->write(site, 0, weigh_gradients(packed, weights.depth, weights.normal));
   }
 };
@@ -136,8 +158,9 @@ template <class Format>
 struct Normals : Maps<Format> {
   static constexpr bool kScatters = false, kSums = false;
 
-  template <class Site, class V>
-  DEPTHCLI_INLINE Visit<V> visit(const Site& site, const Camera<Element<V>>& camera, const Facet<V>& facet) const {
+  template <class Site, class S, class V>
+  DEPTHCLI_INLINE Visit<V> visit(const Site& site, const Camera<Element<V>>& camera, const Inputs<S, V>& inputs) const {
+    const Facet<V> facet = this->facet(site, camera, inputs.depth);
     const auto known = has_surface(site, facet);
     const Vec3<V> normal = facet.normal();
     this->write(site, site.image * 3, known ? normal.x : V{});
@@ -148,17 +171,18 @@ struct Normals : Maps<Format> {
 };
 
 template <class Format>
-struct NormalsBackward : Maps<Format> {
+struct NormalsBackward : Maps<Format, true> {
   static constexpr bool kScatters = true, kSums = false;
 
-  template <class Site, class V>
-  DEPTHCLI_INLINE Visit<V> visit(const Site& site, const Camera<Element<V>>& camera, const Facet<V>& facet) const {
-    return {keep(has_surface(site, facet), facet.gradient(camera, this->direction(site), V{} + 1))};
+  template <class Site, class S, class V>
+  DEPTHCLI_INLINE Visit<V> visit(const Site& site, const Camera<Element<V>>& camera, const Inputs<S, V>& inputs) const {
+    const Facet<V> facet = this->facet(site, camera, inputs.depth);
+    return {keep(has_surface(site, facet), facet.gradient(camera, inputs.direction, V{} + 1))};
   }
 
-  template <class Site, class V>
-  DEPTHCLI_INLINE void finish(const Site& site, V gradient, V) const {
-    this->write(site, site.image, gradient);
+  template <class V>
+  static DEPTHCLI_INLINE auto finish(V gradient, V) {
+    return Format::narrow(gradient);
   }
 };
 

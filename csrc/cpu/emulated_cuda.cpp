@@ -5,6 +5,7 @@
 namespace depthcli {
 namespace {
 
+template <int kThreads>
 struct EmulatedBlock {
   unsigned index;
 
@@ -21,7 +22,7 @@ struct Launch {
     for (unsigned index = 0; index < blocks; ++index) {
       typename Kernel::Shared shared;
       memset(&shared, 0xff, sizeof shared);  // NaNs, so that reading an unwritten cell shows
-      kernel(EmulatedBlock{index}, shared);
+      kernel(EmulatedBlock<Kernel::kThreads>{index}, shared);
     }
   }
 };

@@ -80,12 +80,12 @@ struct Band {
     int64_t x = 0;
     auto step = [&](auto clipped) __attribute__((always_inline)) {
       const Run<Real, clipped> run{image, start + x, width - x, down, u, v, u < columns, u < inner_columns};
-      const Visit<V> visit = job.visit(run, camera, job.facet(run, camera));
+      const Visit<V> visit = job.visit(run, camera, job.read(run));
       if constexpr (Job::kScatters) {
         const V gradient = visit.gradient.here + shift_in(from_left, visit.gradient.right) + *above;
         from_left = visit.gradient.right;
         *above++ = visit.gradient.below;
-        if (!halo) job.finish(run, gradient, visit.error);
+        if (!halo) run.store(job.results(image), job.finish(gradient, visit.error));
       }
       for (int which = 0; which < kSumCount; ++which) sums[which] += visit.sums[which];
       u += static_cast<Real>(kLanes);
@@ -143,10 +143,14 @@ struct RowWalker {
     parallel(count / kLanes, 4 * kPixelsPerThread / kLanes, [&](int64_t begin, int64_t end) {
       const Job job = shared_job;
       const auto weights = job.weights();
-      for (int64_t at = begin; at < end; ++at) job.apply(Run<Real, false>{0, at * kLanes}, weights);
+      for (int64_t at = begin; at < end; ++at) {
+        const Run<Real, false> run{0, at * kLanes};
+        job.apply(run, job.read(run), weights);
+      }
     });
     if (const int64_t rest = count % kLanes) {
-      shared_job.apply(Run<Real, true>{0, count - rest, rest}, shared_job.weights());
+      const Run<Real, true> run{0, count - rest, rest};
+      shared_job.apply(run, shared_job.read(run), shared_job.weights());
     }
   }
 };

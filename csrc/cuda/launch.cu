@@ -20,7 +20,7 @@ struct DeviceBlock {
 };
 
 template <class Kernel>
-__global__ void __launch_bounds__(kThreads) run_blocks(const Kernel kernel) {
+__global__ void __launch_bounds__(Kernel::kThreads, Kernel::kResident) run_blocks(const Kernel kernel) {
   __shared__ typename Kernel::Shared shared;
   kernel(DeviceBlock{blockIdx.x}, shared);
 }
@@ -30,7 +30,7 @@ struct Launch {
 
   template <class Kernel>
   void operator()(const Kernel& kernel, int64_t blocks) const {
-    run_blocks<<<static_cast<unsigned>(blocks), kThreads, 0, stream>>>(kernel);
+    run_blocks<<<static_cast<unsigned>(blocks), Kernel::kThreads, 0, stream>>>(kernel);
   }
 };
 
@@ -47,7 +47,7 @@ const char* run(const Task& task, void* stream) {
 
 const char* problem() {
   cudaFuncAttributes attributes;
-  return message(cudaFuncGetAttributes(&attributes, run_blocks<TileKernel<Normals<Plain<float>>>>));
+  return message(cudaFuncGetAttributes(&attributes, run_blocks<TileKernel<Normals<Plain<float>>, false>>));
 }
 
 }  // namespace depthcli::kernel_cuda

@@ -5,127 +5,124 @@
 // reach this indexing on any machine.
 #pragma once
 
-#include "../jobs.h"
+#include "sites.h"
 
 namespace depthcli {
 inline namespace DEPTHCLI_TARGET {
 
-constexpr int kThreads = 256, kTileWidth = 64, kTileHeight = 16;
-constexpr int kTilePixels = kTileWidth * kTileHeight;
-static_assert(kTilePixels % kThreads == 0 && kTileWidth + kTileHeight <= kThreads);
+#ifndef TILE_COLUMNS
+#define TILE_COLUMNS 16
+#define TILE_ROWS 16
+#endif
+constexpr int kColumns = TILE_COLUMNS, kRows = TILE_ROWS;  // of threads
+constexpr int kOwners = kColumns * kRows, kTileWidth = kColumns * kLanes;
+constexpr int kWarp = 32;
 
 DEPTHCLI_INLINE int64_t divide_up(int64_t count, int64_t size) { return (count + size - 1) / size; }
 
 DEPTHCLI_INLINE int64_t tile_count(const Task& task) {
-  return task.batch * divide_up(task.height, kTileHeight) * divide_up(task.width, kTileWidth);
+  return task.batch * divide_up(task.height, kRows) * divide_up(task.width, kTileWidth);
 }
 
-template <class Real>
-struct Pixel {
-  using V = Real;
+// Adds up a block's sums in a fixed order, in two phases of its last warp.
+template <class Real, int kCount>
+struct Adder {
+  static constexpr int kParts = kWarp / kSumCount;
 
-  int64_t image, index, down;
-  Real u, v;
-  bool inside, inner;
+  Real given[kCount * kSumCount], parts[kWarp];
 
-  template <class T>
-  DEPTHCLI_INLINE T load(const T* plane) const {
-    return plane[index];
+  DEPTHCLI_INLINE void add_parts(int lane) {
+    Real sum = 0;
+    for (int at = lane; at < kCount * kSumCount; at += kWarp) sum += given[at];
+    parts[lane] = sum;
   }
 
-  template <class T>
-  DEPTHCLI_INLINE Stencil<T> stencil(const T* plane) const {
-    return {plane[index], plane[index + inner], plane[index + (inner ? down : 0)]};
-  }
-
-  template <class T>
-  DEPTHCLI_INLINE void store(T* plane, T value) const {
-    plane[index] = value;
+  DEPTHCLI_INLINE Real total(int which) const {
+    Real sum = 0;
+    for (int part = 0; part < kParts; ++part) sum += parts[part * kSumCount + which];
+    return sum;
   }
 };
 
-// Adds every thread's sums into thread 0's, in a fixed order.
-template <class Block, class Real>
-DEPTHCLI_INLINE void add_across_threads(const Block& block, Real (&sums)[kSumCount][kThreads]) {
-  for (int half = kThreads / 2; half > 0; half /= 2) {
-    block.each_thread([&](int thread) {
-      if (thread >= half) return;
-      for (int which = 0; which < kSumCount; ++which) sums[which][thread] += sums[which][thread + half];
-    });
-  }
-}
-
-// Each pixel leaves its gradients in shared memory and then gathers its own, so no atomics are needed.
-template <class Job>
+// Each thread leaves its gradients in shared memory and then gathers its own, so no atomics are needed.
+// Threads past `kOwners` visit the halo: the row above the tile, and the column to its left.
+template <class Job, bool kInQuads>
 struct TileKernel {
   using Real = typename Job::Real;
+  // A job that writes as it visits takes pixels far apart, so that a warp's stores are side by side.
+  static constexpr int kStep = Job::kScatters || Job::kSums ? 1 : kColumns;
+  using Site = Pixels<Real, kStep, kInQuads && kStep == 1>;
+  static constexpr int kThreads = kOwners + (Job::kScatters ? kColumns + kRows : 0);
+#ifndef MIN_BLOCKS
+#define MIN_BLOCKS 1
+#endif
+  static constexpr int kResident = sizeof(Real) == 4 ? MIN_BLOCKS : 1;
 
   struct Shared {
-    Real here[kTileHeight][kTileWidth], error[kTileHeight][kTileWidth];
-    Real from_left[kTileHeight][kTileWidth + 1], from_above[kTileHeight + 1][kTileWidth];
-    Real sums[kSumCount][kThreads];
+    Quad<Real> own[kRows][kColumns], error[kRows][kColumns], from_above[kRows + 1][kColumns];
+    Real from_left[kRows][kColumns + 1];
+    alignas(sizeof(Quad<Real>)) Adder<Real, kOwners> adder;
   };
 
   Job job;
+  unsigned across, down;  // tiles in an image
 
   template <class Block>
   DEPTHCLI_INLINE void operator()(const Block& block, Shared& shared) const {
     const int height = job.task.height, width = job.task.width;
-    const unsigned across = divide_up(width, kTileWidth), down = divide_up(height, kTileHeight);
-    const int left = block.index % across * kTileWidth, top = block.index / across % down * kTileHeight;
+    const int left = block.index % across * kTileWidth, top = block.index / across % down * kRows;
     const int64_t image = block.index / across / down;
-    const Camera<Real> camera = job.camera(image);
 
-    // Rows and columns count from the tile's corner; -1 is the halo.
-    auto pixel_at = [&](int row, int column) {
-      const int x = left + column, y = top + row;
-      return Pixel<Real>{image, int64_t{y} * width + x, width, Real(x), Real(y),
-                         x >= 0 && y >= 0 && x < width && y < height, x < width - 1 && y < height - 1};
-    };
-    auto visit_at = [&](int row, int column) {
-      const Pixel<Real> pixel = pixel_at(row, column);
-      return pixel.inside ? job.visit(pixel, camera, job.facet(pixel, camera)) : Visit<Real>{};
+    // Rows and columns count threads from the tile's corner; -1 is the halo.
+    auto site_at = [&](int row, int column) {
+      return Site{image, left + column * (kStep == 1 ? kLanes : 1), top + row, width, height};
     };
 
     block.each_thread([&](int thread) {
-      Real sums[kSumCount]{};
-      for (int pass = 0; pass < kTilePixels / kThreads; ++pass) {
-        const int at = pass * kThreads + thread, row = at / kTileWidth, column = at % kTileWidth;
-        const Visit<Real> visit = visit_at(row, column);
-        if (Job::kScatters) {
-          shared.here[row][column] = visit.gradient.here;
-          shared.error[row][column] = visit.error;
-          shared.from_left[row][column + 1] = visit.gradient.right;
-          shared.from_above[row + 1][column] = visit.gradient.below;
-        }
+      const int spare = thread - kOwners;
+      const int row = spare < 0 ? thread / kColumns : spare < kColumns ? -1 : spare - kColumns;
+      const int column = spare < 0 ? thread % kColumns : spare < kColumns ? spare : -1;
+      const Camera<Real> camera = job.camera(image);
+      const Site site = site_at(row, column);
+      const auto inputs = job.read(site);
+      Quad<Real> own, error, below;
+      Real right = 0, sums[kSumCount]{};
+      for (int lane = 0; lane < kLanes; ++lane) {
+        const Visit<Real> visit = job.visit(site[lane], camera, lane_of(inputs, lane));
+        own.lanes[lane] = visit.gradient.here + right;
+        error.lanes[lane] = visit.error;
+        below.lanes[lane] = visit.gradient.below;
+        right = visit.gradient.right;
         for (int which = 0; which < kSumCount; ++which) sums[which] += visit.sums[which];
       }
-      if (Job::kSums) {
-        for (int which = 0; which < kSumCount; ++which) shared.sums[which][thread] = sums[which];
-      }
-      if (Job::kScatters && thread < kTileWidth) {
-        shared.from_above[0][thread] = visit_at(-1, thread).gradient.below;
-      } else if (Job::kScatters && thread < kTileWidth + kTileHeight) {
-        shared.from_left[thread - kTileWidth][0] = visit_at(thread - kTileWidth, -1).gradient.right;
+      if (Job::kScatters && column >= 0) shared.from_above[row + 1][column] = below;
+      if (Job::kScatters && row >= 0) shared.from_left[row][column + 1] = right;
+      if (spare >= 0) return;
+      if (Job::kScatters) shared.own[row][column] = own, shared.error[row][column] = error;
+      for (int which = 0; Job::kSums && which < kSumCount; ++which) {
+        shared.adder.given[thread * kSumCount + which] = sums[which];
       }
     });
 
-    if constexpr (Job::kScatters) {
-      block.each_thread([&](int thread) {
-        for (int pass = 0; pass < kTilePixels / kThreads; ++pass) {
-          const int at = pass * kThreads + thread, row = at / kTileWidth, column = at % kTileWidth;
-          const Pixel<Real> pixel = pixel_at(row, column);
-          const Real gradient =
-              shared.here[row][column] + shared.from_left[row][column] + shared.from_above[row][column];
-          if (pixel.inside) job.finish(pixel, gradient, shared.error[row][column]);
+    block.each_thread([&](int thread) {
+      if (Job::kSums && thread >= kThreads - kWarp) shared.adder.add_parts(thread - (kThreads - kWarp));
+      if constexpr (Job::kScatters) {
+        const int row = thread / kColumns, column = thread % kColumns;
+        if (thread >= kOwners) return;
+        Quad<Real> own = shared.own[row][column];
+        const Quad<Real> above = shared.from_above[row][column], error = shared.error[row][column];
+        own.lanes[0] += shared.from_left[row][column];
+        Quad<decltype(job.finish(Real{}, Real{}))> results;
+        for (int lane = 0; lane < kLanes; ++lane) {
+          results.lanes[lane] = job.finish(own.lanes[lane] + above.lanes[lane], error.lanes[lane]);
         }
-      });
-    }
+        site_at(row, column).store(job.results(image), results);
+      }
+    });
 
     if constexpr (Job::kSums) {
-      add_across_threads(block, shared.sums);
       block.each_thread([&](int thread) {
-        if (thread < kSumCount) job.task.sums[int64_t{block.index} * kSumCount + thread] = shared.sums[thread][0];
+        if (thread < kSumCount) job.task.sums[int64_t{block.index} * kSumCount + thread] = shared.adder.total(thread);
       });
     }
   }
@@ -134,26 +131,28 @@ struct TileKernel {
 // One block adds up the tiles' sums, which keeps the result on the device.
 template <class Job>
 struct ConcludeKernel {
-  struct Shared {
-    double sums[kSumCount][kThreads];
-  };
+  static constexpr int kThreads = 1024, kResident = 1;
+  using Shared = Adder<double, kThreads / kSumCount>;
 
   Job job;
 
   template <class Block>
-  DEPTHCLI_INLINE void operator()(const Block& block, Shared& shared) const {
+  DEPTHCLI_INLINE void operator()(const Block& block, Shared& adder) const {
     block.each_thread([&](int thread) {
-      double sums[kSumCount]{};
-      for (int64_t tile = thread; tile < job.task.sum_count; tile += kThreads) {
-        for (int which = 0; which < kSumCount; ++which) sums[which] += job.task.sums[tile * kSumCount + which];
-      }
-      for (int which = 0; which < kSumCount; ++which) shared.sums[which][thread] = sums[which];
+      double sum = 0;
+#ifdef __CUDA_ARCH__
+#pragma unroll 16
+#endif
+      for (int64_t at = thread; at < job.task.sum_count * kSumCount; at += kThreads) sum += job.task.sums[at];
+      adder.given[thread] = sum;
     });
-    add_across_threads(block, shared.sums);
+    block.each_thread([&](int thread) {
+      if (thread < kWarp) adder.add_parts(thread);
+    });
     block.each_thread([&](int thread) {
       if (thread > 0) return;
       double totals[kSumCount];
-      for (int which = 0; which < kSumCount; ++which) totals[which] = shared.sums[which][0];
+      for (int which = 0; which < kSumCount; ++which) totals[which] = adder.total(which);
       job.conclude(totals);
     });
   }
@@ -161,19 +160,35 @@ struct ConcludeKernel {
 
 template <class Job>
 struct ElementKernel {
+  using Real = typename Job::Real;
+#ifndef EACH
+#define EACH 8
+#endif
+  static constexpr int kThreads = 256, kResident = 1, kEach = EACH;
   struct Shared {};
 
   Job job;
+  unsigned blocks;
 
   template <class Block>
   DEPTHCLI_INLINE void operator()(const Block& block, Shared&) const {
+    // Last first: what the forward pass wrote last is still in the cache.
+#ifdef FORWARD_ORDER
+    const int64_t first = int64_t{block.index} * kThreads * kEach;
+#else
+    const int64_t first = int64_t{blocks - 1 - block.index} * kThreads * kEach;
+#endif
+    const int64_t count = job.task.batch * job.area();
     block.each_thread([&](int thread) {
-      const auto weights = job.weights();
-      const int64_t count = job.task.batch * job.area();
-      for (int pass = 0; pass < kTilePixels / kThreads; ++pass) {
-        const int64_t index = int64_t{block.index} * kTilePixels + pass * kThreads + thread;
-        if (index < count) job.apply(Pixel<typename Job::Real>{0, index}, weights);
+      Pixel<Real> pixels[kEach];
+      Real values[kEach];
+      for (int turn = 0; turn < kEach; ++turn) {
+        const int64_t index = first + turn * kThreads + thread;
+        pixels[turn] = {0, index, index < count};
+        values[turn] = job.read(pixels[turn]);
       }
+      const auto weights = job.weights();
+      for (int turn = 0; turn < kEach; ++turn) job.apply(pixels[turn], values[turn], weights);
     });
   }
 };
@@ -185,14 +200,21 @@ struct TileWalker {
 
   template <class Job>
   void stencils(const Job& job) {
-    if (const int64_t tiles = tile_count(job.task)) launch(TileKernel<Job>{job}, tiles);
+    if (tile_count(job.task)) has_whole_quads(job.task) ? tiles<true>(job) : tiles<false>(job);
     if constexpr (Job::kSums) launch(ConcludeKernel<Job>{job}, 1);
+  }
+
+  template <bool kInQuads, class Job>
+  void tiles(const Job& job) {
+    const unsigned across = divide_up(job.task.width, kTileWidth), down = divide_up(job.task.height, kRows);
+    launch(TileKernel<Job, kInQuads>{job, across, down}, tile_count(job.task));
   }
 
   template <class Job>
   void elements(const Job& job) {
-    const int64_t count = job.task.batch * job.area();
-    if (count) launch(ElementKernel<Job>{job}, divide_up(count, kTilePixels));
+    using Kernel = ElementKernel<Job>;
+    const unsigned blocks = divide_up(job.task.batch * job.area(), Kernel::kThreads * Kernel::kEach);
+    if (blocks) launch(Kernel{job, blocks}, blocks);
   }
 };
 

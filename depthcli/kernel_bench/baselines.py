@@ -8,9 +8,9 @@ from torch.nn.functional import normalize
 def pixel_rays(depth: Tensor, intrinsics: Tensor) -> Tensor:
     _, height, width = depth.shape
     like = {"dtype": intrinsics.dtype, "device": depth.device}
-    v, u = torch.meshgrid(torch.arange(height).to(**like), torch.arange(width).to(**like), indexing="ij")  # type: ignore[call-overload]
+    v, u = torch.meshgrid(torch.arange(height, **like), torch.arange(width, **like), indexing="ij")  # type: ignore[call-overload]
     pixels = torch.stack([u, v, torch.ones_like(u)]).flatten(1)
-    return (torch.linalg.inv(intrinsics) @ pixels).view(-1, 3, height, width)
+    return (torch.linalg.inv_ex(intrinsics).inverse @ pixels).view(-1, 3, height, width)
 
 
 def baseline_normals(depth: Tensor, rays: Tensor) -> Tensor:

@@ -1,8 +1,12 @@
 """The fused loss, forward and backward, beside eager torch, compiled torch and a plain copy."""
 
+import copy
+import itertools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -22,6 +26,9 @@ SHAPES: dict[str, tuple[Shape, ...]] = {
 }
 BYTES_PER_PIXEL = 24  # five float32 reads and one write
 FUSED, COPY = "depthcli", "copy"
+CUDA_MODES = {"autotuned": "max-autotune-no-cudagraphs", "in CUDA graphs": "reduce-overhead"}
+MOST_COPIES = 64
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -70,6 +77,20 @@ def _check_agreement(losses: dict[str, Loss], inputs: Inputs) -> None:
             raise DepthcliError(f"{name} disagrees with the float64 baseline loss at {tuple(pred.shape)}")
 
 
+def _beyond_the_cache(inputs: Inputs) -> list[Inputs]:
+    """Enough copies that a GPU's cache has lost each by its next turn."""
+    if not inputs[0].is_cuda:
+        return [inputs]
+    cached = torch.cuda.get_device_properties(inputs[0].device).L2_cache_size
+    count = min(MOST_COPIES, math.ceil(4 * cached / sum(tensor.nbytes for tensor in inputs)))
+    return [copy.deepcopy(inputs) for _ in range(count)]
+
+
+def _in_turn(function: Callable[[T], object], arguments: list[T]) -> Call:
+    turns = itertools.cycle(arguments)
+    return lambda: function(next(turns))
+
+
 def bench_shape(shape: Shape, device: torch.device, dtype: torch.dtype, compiled: bool = True) -> list[Row]:
     inputs = rolling_ground(shape, device, dtype)
     losses: dict[str, Loss] = {FUSED: fused_loss, "eager": baseline_loss}
@@ -77,10 +98,14 @@ def bench_shape(shape: Shape, device: torch.device, dtype: torch.dtype, compiled
         torch.compiler.reset()
         losses["compiled baseline"] = torch.compile(baseline_loss, fullgraph=True, dynamic=False)
         losses["compiled short form"] = torch.compile(short_loss, fullgraph=True, dynamic=False)
+        for name, mode in CUDA_MODES.items() if device.type == "cuda" else ():
+            losses[f"compiled short form, {name}"] = torch.compile(short_loss, fullgraph=True, dynamic=False, mode=mode)
     _check_agreement(losses, inputs)
 
-    calls: dict[str, Call] = {name: partial(value_and_gradient, loss, inputs) for name, loss in losses.items()}
-    calls[COPY] = partial(torch.empty_like(inputs[2]).copy_, inputs[2])  # 12 bytes in, 12 out
+    copies = _beyond_the_cache(inputs)
+    calls = {name: _in_turn(partial(value_and_gradient, loss), copies) for name, loss in losses.items()}
+    # 12 bytes in, 12 out
+    calls[COPY] = _in_turn(lambda pair: pair[0].copy_(pair[1]), [(one[2].clone(), one[2]) for one in copies])
     seconds = race(calls, device)
     pixels = inputs[0].numel()
     return [

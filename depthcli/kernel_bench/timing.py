@@ -10,7 +10,7 @@ import torch
 Call = Callable[[], object]
 
 
-def _seconds(call: Call, repeats: int, device: torch.device) -> float:
+def seconds_per_call(call: Call, repeats: int, device: torch.device) -> float:
     if device.type == "cuda":
         start, end = torch.Event(device, enable_timing=True), torch.Event(device, enable_timing=True)
         start.record()
@@ -32,8 +32,10 @@ def race(
     repeats = dict.fromkeys(calls, 1)
     for name, call in calls.items() if warm_up else ():
         call()
-        repeats[name] = max(1, int(budget / rounds / _seconds(call, 1, device)))
-    times = [{name: _seconds(call, repeats[name], device) for name, call in calls.items()} for _ in range(rounds)]
+        repeats[name] = max(1, int(budget / rounds / seconds_per_call(call, 1, device)))
+    times = [
+        {name: seconds_per_call(call, repeats[name], device) for name, call in calls.items()} for _ in range(rounds)
+    ]
     return {name: statistics.median(turn[name] for turn in times) for name in calls}
 
 

@@ -25,7 +25,11 @@ def pick_device(name: str | torch.device | None = None) -> torch.device:
 
 def to_device(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     """Does not wait for a CUDA device. Apple's GPUs could read a temporary after it is freed, so they do wait."""
-    return tensor.to(device, non_blocking=device.type == "cuda")
+    if device.type != "cuda":
+        return tensor.to(device)
+    pinned = torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=True)
+    pinned.numpy()[...] = tensor.numpy()  # torch's copy would start a team of threads from each loader
+    return pinned.to(device, non_blocking=True)
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:

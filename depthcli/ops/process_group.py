@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import TypeVar
@@ -57,7 +57,8 @@ class ProcessGroup:
 def join_group(device_name: str | None, patience: timedelta | None = None) -> Iterator[ProcessGroup]:
     device = pick_device(device_name)
     if int(os.environ.get("WORLD_SIZE", "1")) == 1:
-        yield ProcessGroup(device)
+        with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
+            yield ProcessGroup(device)
         return
     if device.type == "cuda":
         device = pick_device(f"cuda:{os.environ['LOCAL_RANK']}")

@@ -11,15 +11,16 @@ from depthcli.errors import DepthcliError, require
 from depthcli.io.files import reading
 from depthcli.io.hub import fetch
 from depthcli.io.model_file import checksum
-from depthcli.ops.devices import to_device
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 def imagenet_scaled(images: Tensor) -> Tensor:
     """From (B, 3, H, W) in 0 to 1, as `Views` holds them, to what ImageNet encoders expect."""
-    statistics = torch.tensor([IMAGENET_MEAN, IMAGENET_STD], dtype=images.dtype)[..., None, None]
-    mean, deviation = to_device(statistics, images.device)
+    # Made on the device, since a CUDA graph cannot hold a copy from the host.
+    mean, deviation = (
+        torch.cat([images.new_full((1, 1, 1), value) for value in values]) for values in (IMAGENET_MEAN, IMAGENET_STD)
+    )
     return (images - mean) / deviation
 
 

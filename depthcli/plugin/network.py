@@ -1,7 +1,7 @@
 """The class that every model's network extends."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Self
 
 import torch
@@ -60,6 +60,13 @@ class Network(nn.Module):
 
     def begin_step(self, progress: float) -> None:
         """Called before each training step, with the share of the run that is done."""
+
+    def step_mode(self) -> Hashable | None:
+        """Return anything but None to have training steps replayed as CUDA graphs, one for each value.
+
+        Steps of one mode must then run the same kernels, and copy nothing to or from the host.
+        """
+        return None
 
     def place(self, device: torch.device, dtype: torch.dtype) -> Self:
         """Moves to the device. Extend it to cast frozen weights to autocast's dtype ahead of time."""

@@ -43,12 +43,16 @@ class DescriptorBank:
 
     def synchronise(self) -> None:
         """Takes in what every rank has seen. All of them must call it together."""
-        mine = [(step, slot, descriptor.cpu(), scale) for slot, (step, descriptor, scale) in self._fresh.items()]
+        fresh = [entry[1] for entry in self._fresh.values()]
+        rows = torch.stack(fresh).cpu().numpy() if fresh else ()  # one wait for the device, and not one a row
+        mine = [
+            (step, slot, row, scale) for (slot, (step, _, scale)), row in zip(self._fresh.items(), rows, strict=True)
+        ]
         everyones = (entry for theirs in self.group.gather(mine) for entry in theirs)
         for _, slot, descriptor, log_scale in sorted(everyones, key=lambda entry: entry[0]):
             if "all" not in self.tensors:
                 self.tensors["all"] = torch.zeros(SLOTS, len(descriptor))
-            self.tensors["all"][slot] = descriptor
+            self.tensors["all"][slot] = torch.from_numpy(descriptor)
             if log_scale or "all log scales" in self.tensors:
                 self.tensors.setdefault("all log scales", torch.zeros(SLOTS))[slot] = log_scale
         self._fresh = {}

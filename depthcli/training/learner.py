@@ -16,6 +16,7 @@ from depthcli.ops.devices import Compute
 from depthcli.ops.process_group import ProcessGroup
 from depthcli.plugin.network import Network
 from depthcli.plugin.recipe import Recipe
+from depthcli.training.cuda_graphs import StepGraphs, Stepped
 from depthcli.training.descriptors import DescriptorBank, MetricFrame
 from depthcli.training.objective import Losses, Objective, added, total_of
 from depthcli.training.optimisers import load_optimiser_tensors, make_optimisers, optimiser_tensors, rate_share
@@ -28,6 +29,9 @@ class Learner:
         self.network, self.recipe, self.group, self.seed, self.total = network, recipe, group, seed, total
         self.objective = Objective(network.place(compute.device, compute.dtype), kind, recipe, compute)
         self.optimisers = make_optimisers(network, recipe, compute.dtype)
+        self.graphs = StepGraphs() if compute.device.type == "cuda" and group.size == recipe.accumulate == 1 else None
+        self.share: Tensor | float = torch.zeros((), device=compute.device) if self.graphs else 0.0
+        """Of the peak learning rate. A graph can read it only from the device."""
         if not self.optimisers:
             raise UsageError("This network has no weights to train.")
         # A 1×1 kernel has two spellings of one layout, which DistributedDataParallel takes for two layouts.
@@ -51,8 +55,22 @@ class Learner:
         # Reseeding each step leaves no random state to save.
         torch.manual_seed(int(np.random.SeedSequence([self.seed, 2, self.step, self.group.rank]).generate_state(1)[0]))
         self.network.train().begin_step(progress)
+        share, mode = rate_share(self.recipe, self.step, self.total), self.network.step_mode()
+        self.share = self.share.fill_(share) if isinstance(self.share, Tensor) else share
 
+        if self.graphs and mode is not None and progress >= self.recipe.normal_warmup:
+            sums, descriptors = self.graphs.run(lambda part: self._learn([part], later, progress), parts[0], mode)
+        else:
+            sums, descriptors = self._learn(parts, later, progress)
+        for seen, found in zip(frames, descriptors, strict=False):
+            if found is not None:
+                self.bank.remember(self.step, seen, found)
+        self.step += 1
+        return sums
+
+    def _learn(self, parts: list[Batch], later: Losses, progress: float) -> Stepped:
         sums: Losses = {}
+        described = []
         for index, part in enumerate(parts):
             with self.shared.no_sync() if self.shared and index < len(parts) - 1 else nullcontext():
                 terms, descriptors = (self.shared or self.objective)(*part, progress)
@@ -62,24 +80,21 @@ class Learner:
                 # DistributedDataParallel averages gradients, but these shares are to be added.
                 (total_of(whole) * self.group.size).backward()
             sums = added(sums, terms)
-            if descriptors is not None and frames:
-                self.bank.remember(self.step, frames[index], descriptors)
+            described.append(descriptors)
         self._update()
-        return sums
+        return sums, described
 
     def _update(self) -> None:
-        share = rate_share(self.recipe, self.step, self.total)
         if self.recipe.clip:
             nn.utils.clip_grad_norm_(self.network.parameters(), self.recipe.clip)
         for optimiser in self.optimisers:
             for group in optimiser.param_groups:
-                group["lr"] = group["peak"] * share
+                group["lr"] = group["peak"] * self.share
             optimiser.step()
             optimiser.zero_grad()
         with torch.no_grad():
             for name, anchor in self.anchors.items():
-                self.network.get_parameter(name).lerp_(anchor, self.recipe.anchor * share)
-        self.step += 1
+                self.network.get_parameter(name).lerp_(anchor, self.recipe.anchor * self.share)
 
     def state(self) -> dict[str, Tensor]:
         groups = {

@@ -3,14 +3,16 @@
 import logging
 import math
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from depthcli.data.batches import Batches, Pick
+from depthcli.data.batches import Batch, Batches, Pick
 from depthcli.data.dataset import Dataset
 from depthcli.data.feature_cache import FeatureCache
 from depthcli.data.frames import Frame
@@ -32,6 +34,7 @@ from depthcli.plugin.precision import choose_compute
 from depthcli.plugin.recipe import Recipe
 from depthcli.plugin.tensors import Views
 from depthcli.progress import Progress
+from depthcli.threads import in_threads
 from depthcli.training.checkpoints import Checkpoint, read_checkpoint, write_checkpoint
 from depthcli.training.config import RunConfig
 from depthcli.training.descriptors import MetricFrame
@@ -45,6 +48,8 @@ from depthcli.training.validation import Validation
 log = logging.getLogger("depthcli")
 STEPS_PER_ROW = 10
 """Losses stay on the device for this many steps, so that steps do not wait for it."""
+LOADERS = 4
+Loaded = tuple[list[Batch], list[list[MetricFrame | None]]]
 
 
 def _check_pair(frame: Frame, arrays: Mapping[str, Array]) -> None:
@@ -76,7 +81,9 @@ class Training:
         self.total = min(filter(None, (recipe.epochs * self.batches.steps_per_epoch, recipe.steps)))
         self.learner = Learner(network, self.card.kind, recipe, self.compute, group, config.seed, self.total)
         reused = recipe.views and self.total * recipe.batch_size > self.batches.frame_count * recipe.views
-        self.load = FeatureCache(self.batches, self._encode).load if reused else self.batches.load
+        self.on_cuda = group.device.type == "cuda"  # which encodes faster than features can be read back
+        self.load = FeatureCache(self.batches, self._encode).load if reused and not self.on_cuda else self.batches.load
+        self.upcoming = self._load_steps()
         validates = recipe.hold_out and any(dataset.split("val") for dataset in datasets)
         self.validation = Validation(datasets, self._open_store, self.learner, progress) if validates else None
 
@@ -121,7 +128,8 @@ class Training:
                 write_model(folder.model, self._model(learner.network.own_weights()))
         if self.config.init and self.validation and not learner.step:
             self._validate(logger)
-        with stop_requests() as stop, self.progress.task("Training", self.total, learner.step) as advance:
+        task = self.progress.task("Training", self.total, learner.step)
+        with stop_requests() as stop, closing(self.upcoming), task as advance:
             while learner.step < self.total:
                 self.step()
                 stopping = self._between_steps(logger, stop.is_set())
@@ -131,13 +139,21 @@ class Training:
         return learner.step >= self.total
 
     def step(self) -> None:
-        picks = self.group.share(self.batches.picks(self.learner.step))
-        count = self.config.recipe.accumulate
+        self.pending = added(self.pending, self.learner.take_step(*next(self.upcoming)))
+
+    def _load_steps(self) -> Generator[Loaded, None, None]:
+        """Starts at the first step that is asked for. A CPU has no time to spare for loading ahead."""
+        steps = range(self.learner.step, self.total)
+        if self.on_cuda:
+            setup = partial(torch.cuda.set_device, torch.cuda.current_device())
+            yield from in_threads(self._load_step, steps, LOADERS, setup)
+        else:
+            yield from map(self._load_step, steps)
+
+    def _load_step(self, step: int) -> Loaded:
+        picks, count = self.group.share(self.batches.picks(step)), self.config.recipe.accumulate
         parts = [picks[index::count] for index in range(count)]
-        terms = self.learner.take_step(
-            list(map(self.load, parts)), [list(map(self._metric_frame, part)) for part in parts]
-        )
-        self.pending = added(self.pending, terms)
+        return list(map(self.load, parts)), [list(map(self._metric_frame, part)) for part in parts]
 
     def _metric_frame(self, pick: Pick) -> MetricFrame | None:
         store = self.stores[pick.store]

@@ -30,15 +30,15 @@ class Muon(Optimizer):
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            by_shape = defaultdict(list)
+            by_shape, kept = defaultdict(list), 1 - group["lr"] * group["weight_decay"]
             for weight in group["params"]:
                 if weight.grad is not None:
                     by_shape[weight.shape].append(weight)
             for weights in by_shape.values():
                 updates = self._orthogonalise(torch.stack([self._momentum(weight) for weight in weights]))
-                size = group["lr"] * ADAM_STEP_SIZE * max(updates.shape[1:]) ** 0.5
+                updates = updates.float() * (group["lr"] * (ADAM_STEP_SIZE * max(updates.shape[1:]) ** 0.5))
                 for weight, update in zip(weights, updates, strict=True):
-                    weight.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update.reshape(weight.shape), alpha=size)
+                    weight.mul_(kept).sub_(update.reshape(weight.shape))
 
     def _momentum(self, weight: Tensor) -> Tensor:
         assert weight.grad is not None
@@ -74,8 +74,9 @@ def make_optimisers(network: Network, recipe: Recipe, dtype: torch.dtype) -> lis
             rate = recipe.lr * multiple
             decay = recipe.weight_decay if decays else 0
             groups[name].append({"params": weights, "lr": rate, "peak": rate, "weight_decay": decay})
+    on_cuda = any(weight.is_cuda for weight in network.parameters())
     makers = {
-        "adamw": lambda found: torch.optim.AdamW(found, betas=(0.9, 0.98), fused=True),
+        "adamw": lambda found: torch.optim.AdamW(found, betas=(0.9, 0.98), fused=True, capturable=on_cuda),
         "sgd": lambda found: torch.optim.SGD(found, momentum=recipe.momentum, fused=True),
         "muon": lambda found: Muon(found, recipe.weight_decay, dtype),
     }

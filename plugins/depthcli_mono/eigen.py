@@ -100,6 +100,9 @@ class Eigen(Network):
         for part in (self.coarse_convolutions, self.coarse_dense):
             part.train(self.trains_coarse)
 
+    def step_mode(self) -> bool:
+        return self.uses_fine
+
     def forward(self, views: Views) -> Tensor:
         image = views.image if views.image.shape[-2:] == INPUT else interpolate(views.image, INPUT, mode="bilinear")
         image = _standardised(image)

@@ -40,6 +40,9 @@ class Simple(Network):
         # A last ReLU that starts below zero would never get a gradient.
         nn.init.constant_(self.depth.bias, USUAL_DEPTH)  # type: ignore[arg-type]
 
+    def step_mode(self) -> str:
+        return "always the same"
+
     def forward(self, views: Views) -> Tensor:
         height, width = views.image.shape[-2:]
         if min(height, width) < SHORTEST_SIDE:

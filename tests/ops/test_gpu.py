@@ -5,10 +5,12 @@ import json
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file
 from torch.testing import assert_close
 
 import depthcli
 from depthcli.inference.probe import probe_inputs
+from depthcli.training.cuda_graphs import StepGraphs
 from support import TINY_DATA, TINY_DATA_FLAGS, TINY_FLAGS, noise_image, tiny_dinov2, tiny_resnet
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
@@ -75,3 +77,24 @@ def test_every_model_trains_there_and_agrees_with_the_cpu(name):
     inputs = probe_inputs((60, 30), here.card.reads)
     expected, batch = here.predict(**inputs).values, there.predict_many(*([one] * 6 for one in inputs.values()))
     assert max(np.median(np.abs(found.values - expected)) for found in batch) < 1e-2 * expected.mean()
+
+
+@pytest.mark.parametrize("name", ["dino", "eigen", "simple", "stereo"])
+def test_replayed_steps_learn_what_plain_ones_do(name, monkeypatch):
+    if name == "dino":
+        pytest.importorskip("transformers")
+    options = {"encoder": tiny_dinov2(), "adapted_layers": 1, "tune": True} if name == "dino" else {}
+    settings = {"data": "synthetic", "data_options": TINY_DATA, "batch_size": 2, "model_options": options}
+    replays, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
+
+    def weights(**changes):
+        run = depthcli.train(name, device="cuda", precision="float32", **{"steps": 6} | settings | changes)
+        found = load_file(run.folder / "model.safetensors")
+        return torch.cat([values.flatten().float() for key, values in sorted(found.items()) if key.endswith("weight")])
+
+    replayed = weights()
+    assert len(replays) >= 4
+    monkeypatch.setattr(StepGraphs, "run", lambda self, step, batch, mode: step(batch))
+    plain, start = weights(), weights(lr=0)
+    assert (replayed - plain).norm() < 0.3 * (plain - start).norm()

@@ -48,9 +48,11 @@ def blend_patches(level: Tensor, tilt_x: Tensor, tilt_y: Tensor, votes: Tensor, 
     Patches and maps are (B, 1, h, w); votes are (B, 9, CELL·h, CELL·w) logits.
     """
     within = _centres(CELL, level.device) / 2
-    offsets = torch.tensor(NEIGHBOURS, device=level.device)
-    down = (within.repeat_interleave(CELL) - offsets[:, :1])[..., None, None]
-    across = (within.repeat(CELL) - offsets[:, 1:])[..., None, None]
+    along = within - torch.arange(-1, 2, device=level.device)[:, None]  # (3, CELL): from each neighbour's centre
+    down, across = (
+        offsets.expand(3, 3, CELL, CELL).reshape(9, CELL * CELL, 1, 1)
+        for offsets in (along[:, None, :, None], along[None, :, None, :])
+    )
     candidates = torch.addcmul(torch.addcmul(_around(level), _around(tilt_x), across), _around(tilt_y), down)
     prior = _around(torch.zeros_like(level[:1]), outside=-1e4) - (across.square() + down.square())
     weights = (pixel_unshuffle(votes, CELL).unflatten(1, (9, CELL * CELL)) + prior).softmax(1)

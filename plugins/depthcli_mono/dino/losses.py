@@ -18,7 +18,7 @@ from depthcli import (
     scale_invariant_loss,
 )
 
-SCALE_WEIGHT, SHAPE_WEIGHT = 0.35, 1.5
+SCALE_WEIGHT, SHAPE_WEIGHT, RELATIVE_WEIGHT = 0.35, 1.5, 0.8
 WEIGHTS = {"inverse": 0.6, "sky": 0.5, "sky_rank": 0.03, "subject_rank": 0.3, "scale_prior": 0.003}
 USUAL_LOG_DEPTH = 1.0
 LEAST_SKY = 0.01
@@ -79,9 +79,11 @@ def mixed_losses(output: Output, truth: Truth, recipe: Recipe) -> dict[str, Loss
         )
         seen_sky = torch.where(sky_known, is_sky, logits > 0)
 
-    if "relative" in truth:
-        terms["relative"] = scale_invariant_loss(depth, truth["relative"])._replace(weight=SHAPE_WEIGHT)
-    if targets := [truth[key] for key in ("inverse", "disparity") if key in truth]:
+    targets = [truth[key] for key in ("inverse", "disparity") if key in truth]
+    if "relative" in truth:  # as inverse depth too, for the gradient matching that keeps outlines sharp
+        terms["relative"] = scale_invariant_loss(depth, truth["relative"])._replace(weight=RELATIVE_WEIGHT)
+        targets.append(torch.where(truth["relative"] > 0, 1 / truth["relative"], 0))
+    if targets:
         terms["inverse"] = _inverse_loss(depth, torch.stack(targets).amax(0), seen_sky)
     if "foreground" in truth:
         terms["subject_rank"] = _subject_ranking(depth.log(), truth["foreground"])

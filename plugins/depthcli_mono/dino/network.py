@@ -69,6 +69,9 @@ class Dino(Network):
     def begin_step(self, progress: float) -> None:
         self.describes = not self.tune or progress == 0 or bool(torch.rand(()) < DESCRIBED_SHARE)
 
+    def step_mode(self) -> bool:
+        return self.describes
+
     def amend_card(self, card: ModelCard) -> ModelCard:
         options = card.options | {"encoder_checksum": self.encoder_checksum}
         return replace(card, options=options, edges=self.edges, ood_threshold=self.encoder.ood_threshold)

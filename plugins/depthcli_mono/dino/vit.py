@@ -5,7 +5,7 @@ or stopped halfway. A test holds this to transformers' own result.
 """
 
 from functools import lru_cache
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -58,6 +58,11 @@ class LoraLinear(Frozen):
     @property
     def learns(self) -> bool:
         return self.up is not None and self.up.requires_grad
+
+    def train(self, mode: bool = True) -> Self:
+        if mode and self.learns:  # a replayed step changes the weights without coming through `forward`
+            self.merged = None
+        return super().train(mode)
 
     def quantise(self) -> None:
         self.quantised = {"plain": Int8Linear(self.weight, self.bias)}
@@ -223,7 +228,9 @@ class VisionTransformer(Frozen):
     def _embed(self, image: Tensor) -> Tensor:
         rows, columns = image.shape[2] // PATCH, image.shape[3] // PATCH
         patches = image.unflatten(3, (columns, PATCH)).unflatten(2, (rows, PATCH)).permute(0, 2, 4, 1, 3, 5)
-        resize = _resized_positions if torch.compiler.is_compiling() else _kept_positions
+        # A graph would go on reading what the cache has dropped.
+        is_recorded = torch.compiler.is_compiling() or (image.is_cuda and torch.cuda.is_current_stream_capturing())
+        resize = _resized_positions if is_recorded else _kept_positions
         positions = resize(self.positions, rows, columns)
         x = linear(patches.flatten(3).flatten(1, 2), self.patch_weight, self.patch_bias) + positions
         return torch.cat([self.class_token.expand(x.shape[0], -1, -1), x], dim=1)

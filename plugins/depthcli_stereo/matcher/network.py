@@ -52,6 +52,9 @@ class Stereo(Network):
         self.encoder, self.aggregation = Encoder(), Aggregation()
         self.to_half_size, self.to_full_size = ToHalfSize(), ToFullSize()
 
+    def step_mode(self) -> str:
+        return "always the same"
+
     def amend_card(self, card: ModelCard) -> ModelCard:
         return replace(card, edges="despeckled" if self.despeckle else "soft")
 
