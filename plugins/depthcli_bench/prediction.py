@@ -81,7 +81,7 @@ def folders(folder: Path, device: torch.device) -> Iterator[Comparison]:
 
 def beside_a_pipeline(folder: Path, device: torch.device) -> Iterator[Comparison]:
     """The same weights, input size and files."""
-    source, count = saved_peer(folder / "peer"), 8 if device.type == "cpu" else 256
+    source, count = saved_peer(folder / "peer"), 8 if device.type == "cpu" else 128
     ours, images = (
         load("depth-anything", device=str(device), source=source),
         write_recording(folder / "in", count) / "images",
