@@ -136,7 +136,7 @@ def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(monkeypatch):
 
     def explode(self):
         update(self)
-        if self.step == 8:
+        if self.step == 7:
             next(self.network.parameters()).data.fill_(torch.nan)
 
     monkeypatch.setattr(Learner, "_update", explode)
