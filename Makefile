@@ -5,7 +5,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: setup demo test lint dino gpu-wheels gpu-check
+.PHONY: setup demo test lint dino stereo gpu-wheels gpu-install gpu-check gpu-sanitize
 setup: $(INSTALLED)
 
 # torch goes in first, so that the build finds its headers and does not fetch a second copy.
@@ -32,24 +32,37 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The shipped dino, into runs/dino-3.
+# The shipped weights, into runs/dino and runs/stereo. Each takes about ten minutes on a large GPU.
 dino: setup
-	$(BIN)/depthcli train --config recipes/dino-1.toml --out runs/dino-1 --devices 2 --resume
-	$(BIN)/depthcli train --config recipes/dino-2.toml --out runs/dino-2 --resume
-	$(BIN)/depthcli train --config recipes/dino-3.toml --out runs/dino-3 --resume
+	$(BIN)/depthcli train --config recipes/teacher.toml --out runs/teacher --resume
+	$(BIN)/python recipes/distil.py runs/teacher data
+	$(BIN)/depthcli train --config recipes/dino.toml --out runs/dino --resume
+
+stereo: setup
+	$(BIN)/depthcli predict data/scenery --format npy,sky --out data/backdrops --resume
+	$(BIN)/depthcli train --config recipes/stereo.toml --out runs/stereo --resume
 
 # What a GPU machine with no network is likely to lack. Copy build/wheels there with the rest.
 GPU_PYTHON ?= 3.12
 gpu-wheels:
 	$(PYTHON) -m pip download --no-deps --only-binary :all: --python-version $(GPU_PYTHON) --dest build/wheels \
-		pillow-heif threadpoolctl tomli-w
+		pillow-heif tomli-w
 
-# Needs no network: it builds against the torch, and runs on the packages, that $(PYTHON) already has.
+# These need no network: they build against the torch, and run on the packages, that $(PYTHON) already has.
 DEVICE ?= cuda
-gpu-check:
+gpu-install:
 	$(PYTHON) -c "import torch; torch.zeros(1, device='$(DEVICE)')"
 	$(PYTHON) -m pip install --no-index --no-deps --no-build-isolation --upgrade --target build/gpu \
 		. $(wildcard build/wheels/*.whl)
+
+gpu-check: gpu-install
 	cd build/gpu && $(PYTHON) -m pytest -m gpu ../../tests/ops
 	cd build/gpu && $(PYTHON) -m depthcli bench-kernel --device $(DEVICE)
 	cd build/gpu && $(PYTHON) -m depthcli bench pipeline train --device $(DEVICE)
+
+# Without torch's caching allocator, so that a read past a tensor's end is seen.
+gpu-sanitize: gpu-install
+	cd build/gpu && for tool in memcheck racecheck; do \
+		PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $$tool --error-exitcode 1 --kernel-name kns=run_blocks \
+			$(PYTHON) -m pytest -q -m gpu ../../tests/ops/test_loss.py ../../tests/ops/test_normals.py || exit; \
+	done

@@ -61,12 +61,6 @@ struct Pixels {
     Quad<T> values{};
     if constexpr (kWhole) {
       if (const Pixel<Real> first = (*this)[0]; first.inside) {
-#if defined(__CUDA_ARCH__) && defined(HINT)
-        if constexpr (std::is_same_v<T, float>) {
-          asm("ld.global." HINT ".v4.f32 {%0,%1,%2,%3}, [%4];" : "=f"(values.lanes[0]), "=f"(values.lanes[1]), "=f"(values.lanes[2]), "=f"(values.lanes[3]) : "l"(plane + first.index));
-          return values;
-        }
-#endif
         values = *reinterpret_cast<const Quad<T>*>(plane + first.index);
       }
     } else {

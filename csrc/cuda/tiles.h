@@ -10,13 +10,14 @@
 namespace depthcli {
 inline namespace DEPTHCLI_TARGET {
 
-#ifndef TILE_COLUMNS
-#define TILE_COLUMNS 16
-#define TILE_ROWS 16
-#endif
-constexpr int kColumns = TILE_COLUMNS, kRows = TILE_ROWS;  // of threads
+constexpr int kColumns = 16, kRows = 16;  // of threads
 constexpr int kOwners = kColumns * kRows, kTileWidth = kColumns * kLanes;
 constexpr int kWarp = 32;
+#if __CUDA_ARCH__ == 750
+constexpr int kMostResidentThreads = 1024;
+#else
+constexpr int kMostResidentThreads = 1152;
+#endif
 
 DEPTHCLI_INLINE int64_t divide_up(int64_t count, int64_t size) { return (count + size - 1) / size; }
 
@@ -53,10 +54,8 @@ struct TileKernel {
   static constexpr int kStep = Job::kScatters || Job::kSums ? 1 : kColumns;
   using Site = Pixels<Real, kStep, kInQuads && kStep == 1>;
   static constexpr int kThreads = kOwners + (Job::kScatters ? kColumns + kRows : 0);
-#ifndef MIN_BLOCKS
-#define MIN_BLOCKS 1
-#endif
-  static constexpr int kResident = sizeof(Real) == 4 ? MIN_BLOCKS : 1;
+  // Blocks on a multiprocessor. On Hopper, the loss is a tenth slower with three, and a fifth with five.
+  static constexpr int kResident = sizeof(Real) == 4 ? kMostResidentThreads / kThreads : 1;
 
   struct Shared {
     Quad<Real> own[kRows][kColumns], error[kRows][kColumns], from_above[kRows + 1][kColumns];
@@ -161,23 +160,14 @@ struct ConcludeKernel {
 template <class Job>
 struct ElementKernel {
   using Real = typename Job::Real;
-#ifndef EACH
-#define EACH 8
-#endif
-  static constexpr int kThreads = 256, kResident = 1, kEach = EACH;
+  static constexpr int kThreads = 256, kResident = 1, kEach = 8;
   struct Shared {};
 
   Job job;
-  unsigned blocks;
 
   template <class Block>
   DEPTHCLI_INLINE void operator()(const Block& block, Shared&) const {
-    // Last first: what the forward pass wrote last is still in the cache.
-#ifdef FORWARD_ORDER
     const int64_t first = int64_t{block.index} * kThreads * kEach;
-#else
-    const int64_t first = int64_t{blocks - 1 - block.index} * kThreads * kEach;
-#endif
     const int64_t count = job.task.batch * job.area();
     block.each_thread([&](int thread) {
       Pixel<Real> pixels[kEach];
@@ -214,7 +204,7 @@ struct TileWalker {
   void elements(const Job& job) {
     using Kernel = ElementKernel<Job>;
     const unsigned blocks = divide_up(job.task.batch * job.area(), Kernel::kThreads * Kernel::kEach);
-    if (blocks) launch(Kernel{job, blocks}, blocks);
+    if (blocks) launch(Kernel{job}, blocks);
   }
 };
 

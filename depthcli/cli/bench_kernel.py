@@ -69,10 +69,11 @@ def command(shapes: list[tuple[int, int, int]], dtype: str, compiled: bool, devi
         return
     say(", ".join(f"{name} {value}" for name, value in setting.items()) + ". All agree with the float64 baseline loss.")
     print_table(
-        ["shape", "", "ms", "GB/s", "peak B/pixel", "time ÷ depthcli's"],
+        ["shape", "", "ms", "GB/s", "peak B/pixel", "time ÷ depthcli's", *["ms as a graph"] * (chosen.type == "cuda")],
         [
             ("×".join(map(str, r.shape)), r.name, f"{r.milliseconds:.3f}", f"{r.gigabytes_per_second:.1f}",
-             f"{r.peak_bytes_per_pixel:.1f}", f"{r.ratio:.2f}")
+             f"{r.peak_bytes_per_pixel:.1f}", f"{r.ratio:.2f}",
+             *[f"{r.graph_milliseconds:.3f}" if r.graph_milliseconds else ""] * (chosen.type == "cuda"))
             for r in rows
         ],
         numeric_from=2,

@@ -1,7 +1,6 @@
 """Joins the inputs of several threads into batches, for a GPU."""
 
-import threading
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import torch
 
@@ -14,30 +13,40 @@ def _likeness(views: Views) -> tuple[object, ...]:
 
 
 class BatchingRuntime(TorchRuntime):
-    """No thread waits for company: a batch is whatever has queued up while the device was busy."""
+    """No thread waits for company: a batch is whatever has queued up while the device was busy.
+
+    cuDNN takes a tenth of a second to plan for each new shape, in each thread. So one thread runs all the batches,
+    and they are filled up to a power of two.
+    """
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.waiting: list[tuple[Views, Future[Output]]] = []
-        self.busy = threading.Lock()
+        self.runner = ThreadPoolExecutor(1)
 
     def run(self, views: Views) -> Output:
         mine: Future[Output] = Future()
         self.waiting.append((views, mine))
-        with self.busy:
-            if not mine.done():
-                alike = [entry for entry in list(self.waiting) if _likeness(entry[0]) == _likeness(views)]
-                for entry in alike:
-                    self.waiting.remove(entry)
-                try:
-                    outputs = super().run(_joined([entry[0] for entry in alike]))
-                except BaseException as error:
-                    for _, future in alike:
-                        future.set_exception(error)
-                else:
-                    for index, (_, future) in enumerate(alike):
-                        future.set_result(_one_of(outputs, slice(index, index + 1)))
+        self.runner.submit(self._run_waiting)
         return mine.result()
+
+    @torch.inference_mode()
+    def _run_waiting(self) -> None:
+        waiting = list(self.waiting)
+        if not (alike := [entry for entry in waiting if _likeness(entry[0]) == _likeness(waiting[0][0])]):
+            return
+        for entry in alike:
+            self.waiting.remove(entry)
+        parts = [views for views, _ in alike]
+        filling = parts[:1] * ((1 << (len(parts) - 1).bit_length()) - len(parts))
+        try:
+            outputs = super().run(_joined(parts + filling))
+        except BaseException as error:
+            for _, future in alike:
+                future.set_exception(error)
+        else:
+            for index, (_, future) in enumerate(alike):
+                future.set_result(_one_of(outputs, slice(index, index + 1)))
 
 
 def _joined(parts: list[Views]) -> Views:

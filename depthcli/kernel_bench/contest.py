@@ -22,11 +22,10 @@ Loss = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
 
 SHAPES: dict[str, tuple[Shape, ...]] = {
     "cpu": ((4, 55, 74), (12, 228, 304), (1, 480, 640), (16, 240, 320), (16, 480, 640)),
-    "cuda": ((16, 240, 320), (16, 480, 640), (64, 480, 640)),
+    "cuda": ((16, 240, 320), (64, 480, 640)),
 }
 BYTES_PER_PIXEL = 24  # five float32 reads and one write
 FUSED, COPY = "depthcli", "copy"
-CUDA_MODES = {"autotuned": "max-autotune-no-cudagraphs", "in CUDA graphs": "reduce-overhead"}
 MOST_COPIES = 64
 T = TypeVar("T")
 
@@ -40,6 +39,8 @@ class Row:
     peak_bytes_per_pixel: float
     ratio: float
     """This contestant's time over depthcli's."""
+    graph_milliseconds: float | None = None
+    """On a GPU: as a CUDA graph, which is how training runs it."""
 
 
 def rolling_ground(shape: Shape, device: torch.device, dtype: torch.dtype = torch.float32) -> Inputs:
@@ -91,6 +92,15 @@ def _in_turn(function: Callable[[T], object], arguments: list[T]) -> Call:
     return lambda: function(next(turns))
 
 
+def _as_graph(calls: Call, count: int) -> Call:
+    """The next `count` calls, replayed with no Python in between."""
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for _ in range(count):
+            calls()
+    return graph.replay
+
+
 def bench_shape(shape: Shape, device: torch.device, dtype: torch.dtype, compiled: bool = True) -> list[Row]:
     inputs = rolling_ground(shape, device, dtype)
     losses: dict[str, Loss] = {FUSED: fused_loss, "eager": baseline_loss}
@@ -98,8 +108,10 @@ def bench_shape(shape: Shape, device: torch.device, dtype: torch.dtype, compiled
         torch.compiler.reset()
         losses["compiled baseline"] = torch.compile(baseline_loss, fullgraph=True, dynamic=False)
         losses["compiled short form"] = torch.compile(short_loss, fullgraph=True, dynamic=False)
-        for name, mode in CUDA_MODES.items() if device.type == "cuda" else ():
-            losses[f"compiled short form, {name}"] = torch.compile(short_loss, fullgraph=True, dynamic=False, mode=mode)
+        if device.type == "cuda":
+            losses["autotuned short form"] = torch.compile(
+                short_loss, fullgraph=True, dynamic=False, mode="max-autotune-no-cudagraphs"
+            )
     _check_agreement(losses, inputs)
 
     copies = _beyond_the_cache(inputs)
@@ -107,6 +119,11 @@ def bench_shape(shape: Shape, device: torch.device, dtype: torch.dtype, compiled
     # 12 bytes in, 12 out
     calls[COPY] = _in_turn(lambda pair: pair[0].copy_(pair[1]), [(one[2].clone(), one[2]) for one in copies])
     seconds = race(calls, device)
+    replayed = {}
+    if device.type == "cuda":
+        fastest = (name for name in calls if name in (FUSED, COPY) or name.endswith("short form"))
+        graphs = {name: _as_graph(calls[name], len(copies)) for name in fastest}
+        replayed = {name: 1000 * taken / len(copies) for name, taken in race(graphs, device, budget=0.3).items()}
     pixels = inputs[0].numel()
     return [
         Row(
@@ -116,6 +133,7 @@ def bench_shape(shape: Shape, device: torch.device, dtype: torch.dtype, compiled
             gigabytes_per_second=BYTES_PER_PIXEL * pixels / seconds[name] / 1e9,
             peak_bytes_per_pixel=peak_bytes(call, device) / pixels,
             ratio=seconds[name] / seconds[FUSED],
+            graph_milliseconds=replayed.get(name),
         )
         for name, call in calls.items()
     ]

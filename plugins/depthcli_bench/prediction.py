@@ -17,7 +17,7 @@ from depthcli.inference.loading import load
 from depthcli.inference.predictor import Predictor
 from depthcli.kernel_bench.timing import Call
 from depthcli.plugin.tensors import Views
-from depthcli_bench.comparison import Comparison, compare, precisions
+from depthcli_bench.comparison import Comparison, compare
 from depthcli_bench.inputs import write_clip, write_photo, write_recording
 from depthcli_bench.peers import runtimes, saved_peer
 
@@ -86,19 +86,23 @@ def beside_a_pipeline(folder: Path, device: torch.device) -> Iterator[Comparison
         load("depth-anything", device=str(device), source=source),
         write_recording(folder / "in", count) / "images",
     )
-    pipeline = require("transformers", "hub").pipeline(
-        "depth-estimation", source, device=device, dtype=precisions(device)[-1]
+    on_cpu = device.type == "cpu"
+    pipeline = require("transformers", "hub").pipeline(  # it cannot hand back bfloat16
+        "depth-estimation", source, device=device, dtype="float32" if on_cpu else "float16"
     )
 
-    def theirs() -> None:
+    def theirs(workers: int) -> None:
         paths = list(map(str, images.iterdir()))
-        for number, found in enumerate(pipeline(paths, batch_size=1 if device.type == "cpu" else 16)):
+        for number, found in enumerate(pipeline(paths, batch_size=1 if on_cpu else 16, num_workers=workers)):
             found["depth"].save(folder / f"{number}.png", compress_level=1)
 
-    written = partial(predict_files, ours, images, folder / "out", "gray")
-    yield compare(
-        f"depth-anything on {count} images, each", written, "a transformers pipeline", theirs, device, per=count
+    what, written = (
+        f"depth-anything on {count} images, each",
+        partial(predict_files, ours, images, folder / "out", "gray"),
     )
+    for workers in (0,) if on_cpu else (0, 4):
+        peer = "a transformers pipeline" + f", with {workers} workers" * bool(workers)
+        yield compare(what, written, peer, partial(theirs, workers), device, per=count)
 
 
 def videos(folder: Path, device: torch.device) -> Iterator[Comparison]:

@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -32,7 +33,8 @@ def test_waiting_inputs_run_as_one_batch_of_each_size(brightness):
     runtime = model.runtime = BatchingRuntime(model.runtime.network, None, model.runtime.compute)
     runtime.network.register_forward_pre_hook(lambda _, inputs: batches.append(len(inputs[0].image)))
     with ThreadPoolExecutor(6) as pool:
-        with runtime.busy:
+        with (busy := threading.Lock()):
+            runtime.runner.submit(busy.acquire)
             results = pool.map(model.predict, images)
             while len(runtime.waiting) < 6:
                 time.sleep(0.001)
@@ -40,7 +42,7 @@ def test_waiting_inputs_run_as_one_batch_of_each_size(brightness):
             np.testing.assert_allclose(
                 [*found.values.flat, found.familiarity], [*wanted.values.flat, wanted.familiarity], 1e-5
             )
-    assert sorted(batches) == [1, 5]
+    assert sorted(batches) == [1, 8]
 
 
 def test_resuming_skips_only_what_is_whole_and_current(cli, brightness):

@@ -49,6 +49,14 @@ def test_shapes_at_the_ends_of_vectors_tiles_and_bands(device, case, shape):
     assert_matches_definition(case(shape, device))
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_rows_of_whole_vectors_at_any_address(device, case, dtype):
+    inputs = case((2, 35, 132), device, dtype)
+    assert_matches_definition(inputs)
+    shifted = [torch.cat([one.new_zeros(1), one.detach().flatten()])[1:].view_as(one) for one in inputs]
+    assert_matches_definition([shifted[0].requires_grad_(), *shifted[1:]])
+
+
 def test_random_shapes_and_masks(device, case):
     draw = random.Random(0)
     for seed in range(40):

@@ -190,6 +190,8 @@ class VisionTransformer(Frozen):
             last_norm=torch.stack([weights["layernorm.weight"], weights["layernorm.bias"]]),
         )
         self.dtype = torch.float32
+        self.read_by_graphs: list[Tensor] = []
+        """A CUDA graph goes on reading these after the cache has dropped them."""
 
     def cast(self, dtype: torch.dtype) -> None:
         self.dtype = dtype
@@ -228,10 +230,10 @@ class VisionTransformer(Frozen):
     def _embed(self, image: Tensor) -> Tensor:
         rows, columns = image.shape[2] // PATCH, image.shape[3] // PATCH
         patches = image.unflatten(3, (columns, PATCH)).unflatten(2, (rows, PATCH)).permute(0, 2, 4, 1, 3, 5)
-        # A graph would go on reading what the cache has dropped.
-        is_recorded = torch.compiler.is_compiling() or (image.is_cuda and torch.cuda.is_current_stream_capturing())
-        resize = _resized_positions if is_recorded else _kept_positions
+        resize = _resized_positions if torch.compiler.is_compiling() else _kept_positions
         positions = resize(self.positions, rows, columns)
+        if image.is_cuda and torch.cuda.is_current_stream_capturing():
+            self.read_by_graphs.append(positions)
         x = linear(patches.flatten(3).flatten(1, 2), self.patch_weight, self.patch_bias) + positions
         return torch.cat([self.class_token.expand(x.shape[0], -1, -1), x], dim=1)
 
