@@ -1,14 +1,16 @@
 """Trains the U-Net that guiding ends with, after propagation.py: python recipes/refinement.py data/nyu"""
 
 import sys
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from typing import NamedTuple, TypeVar
 
 import cv2
 import numpy as np
 import torch
 from propagation import displaced, frames, random
 from safetensors.torch import save_file
+from torch.utils.data import DataLoader
 
 from depthcli import Array
 from depthcli.cli.tuning import keep_freed_memory
@@ -18,10 +20,14 @@ from depthcli.guiding.completion import fill
 from depthcli.guiding.preparing import prepare
 from depthcli.guiding.readings import Readings
 from depthcli.guiding.refinement import WEIGHTS, Refinement, describe, on_grid
+from depthcli.ops.devices import pick_device
+from depthcli.threads import core_count
 from depthcli.training.optimisers import Muon
 
-VIEW, VIEWS_OF_A_FRAME, CROP = (304, 228), 4, 112
-STEPS, BATCH, RATE = 10_000, 8, 3e-3
+VIEW, VIEWS_OF_A_FRAME, CROP = (304, 228), 12, 112
+STEPS, BATCH, RATE, SAVE_EVERY = 20_000, 40, 3e-3, 250
+WORKERS = max(1, core_count() // 2)
+T = TypeVar("T")
 LOGIT_DECAY = 3e-5
 """Without it the softmax can saturate, and never recovers."""
 MISREGISTERED, SHADOWED = 0.25, 0.25
@@ -96,32 +102,56 @@ def draw(data: list[Example]) -> tuple[torch.Tensor, ...]:
     return *describe(image, filled, predicted, measured), *map(torch.from_numpy, (filled, truth, weights))
 
 
+def reseed(*seed: int) -> None:
+    """Workers would otherwise all draw the same numbers."""
+    random.bit_generator.state = np.random.default_rng(seed).bit_generator.state
+
+
+def in_workers(job: Callable[[int], T], count: int, pinned: bool = False) -> Iterable[T]:
+    def seeded(number: int) -> T:
+        reseed(count, number)
+        return job(number)
+
+    return DataLoader(range(count), None, num_workers=WORKERS, collate_fn=seeded, pin_memory=pinned)
+
+
+def rate(step: int) -> float:
+    return RATE * min((step + 1) / 30, 1, (STEPS - step) / (0.7 * STEPS))
+
+
 def main(root: str) -> None:
     keep_freed_memory()
+    cv2.setNumThreads(0)
     torch.manual_seed(0)
-    data = [example for frame in frames(root, 1) for example in examples(*frame)]
-    network = Refinement().to(memory_format=torch.channels_last)
+    device, seen = pick_device(), list(frames(root, 1))
+    data = list(chain.from_iterable(in_workers(lambda number: list(examples(*seen[number])), len(seen))))
+
+    def batch(_: int) -> list[torch.Tensor]:
+        steps, cues, *others = map(torch.stack, zip(*(draw(data) for _ in range(BATCH)), strict=True))
+        return [steps.half(), cues.half(), *others]
+
+    network = Refinement().to(device, memory_format=torch.channels_last)
     with torch.no_grad():  # it starts by leaving the map as it is
         network.last.weight *= 0.1
         network.last.bias.zero_()[:4] = 4
     matrices, biases = ([w for w in network.parameters() if (w.ndim > 1) == wanted] for wanted in (True, False))
-    optimisers = [Muon([{"params": matrices}], 0.1, torch.float32), torch.optim.Adam(biases)]
+    optimisers = [Muon([{"params": matrices}], 0.1, torch.float32), torch.optim.Adam(biases, fused=True)]
     losses = []
-    for step in range(STEPS):
-        steps, cues, filled, truth, weights = map(torch.stack, zip(*(draw(data) for _ in range(BATCH)), strict=True))
+    for step, parts in enumerate(in_workers(batch, STEPS, pinned=device.type == "cuda")):
+        steps, cues, filled, truth, weights = (part.to(device, non_blocking=True).float() for part in parts)
         logits = network(cues.contiguous(memory_format=torch.channels_last))
         errors = ((filled + (logits.softmax(1)[:, 1:] * steps).sum(1)).exp().clamp(max=12) - truth).abs()
         loss = (weights * (errors.square() + 0.1 * errors)).mean()
         (loss + LOGIT_DECAY * logits.square().mean()).backward()
-        losses.append(loss.item())
+        losses.append(loss.detach())
         torch.nn.utils.clip_grad_norm_(network.parameters(), 0.05)
         for optimiser in optimisers:
-            optimiser.param_groups[0]["lr"] = RATE * min((step + 1) / 30, 1, (STEPS - step) / (0.7 * STEPS))
+            optimiser.param_groups[0]["lr"] = rate(step)
             optimiser.step()
             optimiser.zero_grad()
-        if (step + 1) % 500 == 0:
-            print(f"Step {step + 1}: loss {np.mean(losses[-500:]):.4f}", flush=True)
-            save_file({name: values.contiguous() for name, values in network.state_dict().items()}, WEIGHTS)
+        if (step + 1) % SAVE_EVERY == 0:
+            print(f"Step {step + 1}: loss {torch.stack(losses[-SAVE_EVERY:]).mean():.4f}", flush=True)
+            save_file({name: values.cpu().contiguous() for name, values in network.state_dict().items()}, WEIGHTS)
 
 
 if __name__ == "__main__":
