@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cmath>
+#include <limits>
 
 #include "numbers.h"
 
@@ -50,7 +51,10 @@ DEPTHCLI_INLINE Stencil<V> keep(Mask mask, const Stencil<V>& s) {
 // False for zero, negative, infinite and NaN values: the ways to say "unknown".
 template <class V>
 DEPTHCLI_INLINE auto is_valid(V value) {
-  return (value > 0) & (value < static_cast<Element<V>>(INFINITY));
+  // One more in the exponent makes infinities and NaN negative, so a single comparison is enough.
+  using Signed = std::make_signed_t<Element<Bits<V>>>;
+  constexpr Signed kUnit = Signed{1} << (std::numeric_limits<Element<V>>::digits - 1);
+  return bit_cast<Like<V, Signed>>(bit_cast<Bits<V>>(value) + kUnit) > kUnit;
 }
 
 // The surface through three back-projected pixels.
