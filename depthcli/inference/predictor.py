@@ -1,6 +1,7 @@
 """The stages of a prediction: read, rectify, run the network, enlarge, guide."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,6 +16,7 @@ from depthcli.geometry.camera import USUAL_FOV, Camera
 from depthcli.inference.despeckling import despeckled
 from depthcli.inference.edge_snapping import enlarge_along_edges
 from depthcli.inference.familiarity import familiarity, with_scene_scale
+from depthcli.inference.letterbox import within_bars
 from depthcli.inference.prediction import Prediction
 from depthcli.inference.reading import read_inputs
 from depthcli.inference.request import Request
@@ -126,8 +128,17 @@ class Predictor:
 
     def run(self, inputs: Mapping[str, Array], geometry: ViewGeometry, size: int | None = None) -> Prediction:
         """The stages after reading and rectifying."""
-        camera, camera_source, mending = geometry.camera, geometry.camera_source, geometry.mending
-        image = inputs["image"]
+        predict = partial(self._predict, size=size)
+        is_matched = self.kind == Kind.DISPARITY and RIGHT in inputs
+        found = within_bars(predict, inputs, geometry) if is_matched else predict(inputs, geometry)
+        if not geometry.mending:
+            return found
+        values, confidence = geometry.mending.without_unseen(found.values, found.confidence)
+        fields = {**found.fields} | ({} if confidence is None else {"confidence": confidence})
+        return replace(found, values=values, fields=fields, right_warp=geometry.mending.homography)
+
+    def _predict(self, inputs: Mapping[str, Array], geometry: ViewGeometry, size: int | None) -> Prediction:
+        image, camera, camera_source = inputs["image"], geometry.camera, geometry.camera_source
         run_at = partial(self._run_at, inputs, camera, camera_source != "assumed", geometry.parallax)
         usual_size, asked_size = (self.runtime.input_size(camera.size, side) for side in (None, size))
         with torch.inference_mode():
@@ -147,14 +158,9 @@ class Predictor:
             )
         unfamiliar = self.kind == Kind.DEPTH and score is not None and score < self.card.ood_threshold
         kind = Kind.RELATIVE if unfamiliar else self.kind
-        found = values.numpy()
-        if mending:
-            found, confidence = mending.without_unseen(found, fields.get("confidence"))
-            fields |= {} if confidence is None else {"confidence": confidence}
         return Prediction(
-            found, kind, image, camera, camera_source, self.name, score, unfamiliar, fields,
+            values.numpy(), kind, image, camera, camera_source, self.name, score, unfamiliar, fields,
             geometry.baseline, geometry.doffs, rectified=geometry.rectification is not None,
-            right_warp=mending.homography if mending else None,
         )  # fmt: skip
 
     def check_request(self, fields: Collection[str], request: Request) -> None:

@@ -57,6 +57,15 @@ def test_a_pair_that_is_slightly_off_is_not():
     assert depthcli.load("sgbm").predict(LEFT, SCENE[2:127, 8:245]).values.shape == (125, 237)
 
 
+@pytest.mark.parametrize("bars", [((20, 21), (0, 0)), ((0, 0), (30, 25))])
+def test_black_bars_change_nothing_in_the_picture_and_have_no_confidence(bars):
+    model, padded = depthcli.load("stereo"), [np.pad(view, (*bars, (0, 0))) for view in (LEFT, RIGHT)]
+    clean, boxed = model.predict(LEFT, RIGHT), model.predict(*padded)
+    assert boxed.image.shape == padded[0].shape and boxed.camera.size == padded[0].shape[1::-1]
+    np.testing.assert_allclose(boxed.values, np.pad(clean.values, bars), atol=0.01)
+    np.testing.assert_allclose(boxed.confidence, np.pad(clean.confidence, bars), atol=0.01)
+
+
 def test_folders_pair_by_name(cli):
     save("left/a.png", LEFT), save("right/a.bmp", RIGHT), save("left/b.png", LEFT)
     assert "right/b.png" in cli("predict", "left", "--right", "right", "--out", "o", "--format", "npy", status=1).stderr
