@@ -5,7 +5,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: setup demo test lint dino stereo gpu-wheels gpu-install gpu-check gpu-sanitize
+.PHONY: setup demo test lint dino gpu-wheels gpu-install gpu-check gpu-sanitize
 setup: $(INSTALLED)
 
 # torch goes in first, so that the build finds its headers and does not fetch a second copy.
@@ -32,15 +32,11 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The shipped weights, into runs/dino and runs/stereo. Each takes about ten minutes on a large GPU.
+# The shipped dino, into runs/dino-3.
 dino: setup
-	$(BIN)/depthcli train --config recipes/teacher.toml --out runs/teacher --resume
-	$(BIN)/python recipes/distil.py runs/teacher data
-	$(BIN)/depthcli train --config recipes/dino.toml --out runs/dino --resume
-
-stereo: setup
-	$(BIN)/depthcli predict data/scenery --format npy,sky --out data/backdrops --resume
-	$(BIN)/depthcli train --config recipes/stereo.toml --out runs/stereo --resume
+	$(BIN)/depthcli train --config recipes/dino-1.toml --out runs/dino-1 --devices 2 --resume
+	$(BIN)/depthcli train --config recipes/dino-2.toml --out runs/dino-2 --resume
+	$(BIN)/depthcli train --config recipes/dino-3.toml --out runs/dino-3 --resume
 
 # What a GPU machine with no network is likely to lack. Copy build/wheels there with the rest.
 GPU_PYTHON ?= 3.12

@@ -24,8 +24,8 @@ from depthcli.ops.devices import pick_device
 from depthcli.threads import core_count
 from depthcli.training.optimisers import Muon
 
-VIEW, VIEWS_OF_A_FRAME, CROP = (304, 228), 12, 112
-STEPS, BATCH, RATE, SAVE_EVERY = 20_000, 40, 3e-3, 250
+VIEW, VIEWS_OF_A_FRAME, CROP = (304, 228), 4, 112
+STEPS, BATCH, RATE, SAVE_EVERY = 10_000, 8, 3e-3, 500
 WORKERS = max(1, core_count() // 2)
 T = TypeVar("T")
 LOGIT_DECAY = 3e-5
