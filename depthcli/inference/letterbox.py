@@ -22,12 +22,10 @@ def _black_lines(image: Array) -> int:
     return sum(1 for _ in takewhile(lambda line: line.max() <= BLACK, image))
 
 
-def find_bars(left: Array, right: Array) -> Bars | None:
-    """Matches lie further left in the right view, so on that side only what is black in both is a bar."""
-    columns = left.swapaxes(0, 1)
-    before = min(_black_lines(columns), _black_lines(right.swapaxes(0, 1)))
-    bars = (_black_lines(left), _black_lines(left[::-1])), (before, _black_lines(columns[::-1]))
-    return bars if np.any(bars) and min(left.shape[:2] - np.sum(bars, 1)) >= SMALLEST_PICTURE else None
+def find_bars(image: Array) -> Bars | None:
+    rows, columns = ((_black_lines(lines), _black_lines(lines[::-1])) for lines in (image, image.swapaxes(0, 1)))
+    bars = rows, columns
+    return bars if np.any(bars) and min(image.shape[:2] - np.sum(bars, 1)) >= SMALLEST_PICTURE else None
 
 
 def within_bars(
@@ -36,16 +34,19 @@ def within_bars(
     geometry: ViewGeometry,
 ) -> Prediction:
     """Matches only the picture. The bars get no disparity and no confidence."""
-    if not (bars := find_bars(inputs["image"], inputs[RIGHT])):
+    if not (bars := find_bars(inputs["image"])):
         return predict(inputs, geometry)
     ((top, bottom), (before, after)), (width, height) = bars, geometry.camera.size
-    inside = {key: values[top : height - bottom, before : width - after].copy() for key, values in inputs.items()}
-    camera = geometry.camera.cropped(before, top, size_of(inside["image"]))
+    start = min(before, _black_lines(inputs[RIGHT].swapaxes(0, 1)))  # matches may lie further left than the picture
+    inside = {key: values[top : height - bottom, start : width - after].copy() for key, values in inputs.items()}
+    camera = geometry.camera.cropped(start, top, size_of(inside["image"]))
     found = predict(inside, replace(geometry, camera=camera, parallax=geometry.parallax * width / camera.width))
     return replace(
         found,
-        values=np.pad(found.values, bars, constant_values=NEAREST_DEPTH),
-        fields={key: np.pad(maps, (*bars, (0, 0))[: maps.ndim]) for key, maps in found.fields.items()},
+        values=np.pad(found.values[:, before - start :], bars, constant_values=NEAREST_DEPTH),
+        fields={
+            key: np.pad(maps[:, before - start :], (*bars, (0, 0))[: maps.ndim]) for key, maps in found.fields.items()
+        },
         image=inputs["image"],
         camera=geometry.camera,
     )

@@ -66,6 +66,13 @@ def test_black_bars_change_nothing_in_the_picture_and_have_no_confidence(bars):
     np.testing.assert_allclose(boxed.confidence, np.pad(clean.confidence, bars), atol=0.01)
 
 
+def test_a_picture_that_lies_further_left_in_the_right_view_is_matched_to_its_edge():
+    left, right = (np.pad(LEFT, ((0, 0), sides, (0, 0))) for sides in ((30, 10), (18, 22)))
+    found = depthcli.load("stereo").predict(left, right)
+    assert np.median(found.values[:, 30:40]) == pytest.approx(12, abs=0.3)
+    assert not found.confidence[:, :30].any()
+
+
 def test_folders_pair_by_name(cli):
     save("left/a.png", LEFT), save("right/a.bmp", RIGHT), save("left/b.png", LEFT)
     assert "right/b.png" in cli("predict", "left", "--right", "right", "--out", "o", "--format", "npy", status=1).stderr
