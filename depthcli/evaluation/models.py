@@ -1,7 +1,6 @@
 """Predictions from a model."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 
 from depthcli.data.frames import Frame
 from depthcli.evaluation.predictions import Predicted, Predictions, R, T
@@ -10,7 +9,7 @@ from depthcli.geometry.arrays import size_of
 from depthcli.inference.prediction import Prediction
 from depthcli.inference.predictor import Predictor
 from depthcli.inference.request import Request
-from depthcli.inference.view_geometry import find_parallax
+from depthcli.inference.view_geometry import check_labelled_pair
 from depthcli.io.calibration_files import as_calibration
 
 
@@ -31,10 +30,10 @@ class ModelPredictions(Predictions):
         inputs = {key: photo.pixels if key == "image" else frame.read(key) for key in reads}
         own = frame.read_camera(size_of(photo.pixels))
         geometry = self.predictor.choose_camera(photo, Request(as_calibration(own) if own else None))
-        parallax = find_parallax(inputs)
-        if self.same_view:
-            inputs[RIGHT], parallax = photo.pixels, 0
-        return self.predictor.run(inputs, replace(geometry, parallax=parallax))
+        if RIGHT in inputs:
+            fit = check_labelled_pair(inputs)
+            geometry = geometry.with_matches(None if self.same_view else fit)
+        return self.predictor.run(inputs | {RIGHT: photo.pixels} if self.same_view else inputs, geometry)
 
     def map(self, job: Callable[[T], R], items: Iterable[T], count: int) -> Iterator[R]:
         return self.predictor.map(job, items, count)

@@ -8,7 +8,7 @@ from depthcli.errors import DepthcliError
 from depthcli.fields.keys import RIGHT
 from depthcli.geometry.arrays import Array, size_of
 from depthcli.inference.mending import Mending, mend, warn_if_inside_out
-from depthcli.inference.pairs import MOVED, WITNESSES, OutOfLine, inspect_pair, parallax_of, row_error, shrink_for
+from depthcli.inference.pairs import MOVED, WITNESSES, OutOfLine, inspect_pair, row_error, shrink_for
 from depthcli.inference.row_fit import RowFit, coherent
 from depthcli.io.calibration import Calibration
 
@@ -22,8 +22,8 @@ CLEAR_ROW_ERROR = 0.5
 def line_up(
     raw: Mapping[str, Array], views: Mapping[str, Array], calibration: Calibration | None, has_baseline: bool,
     order_is_known: bool,
-) -> tuple[float, Mending | None]:  # fmt: skip
-    """The parallax, and any warp of the right view. `views` are the `raw` ones after any rectification."""
+) -> tuple[RowFit | None, Mending | None]:  # fmt: skip
+    """The matches, and any warp of the right view. `views` are the `raw` ones after any rectification."""
     left, right = views["image"], views[RIGHT]
     if left is not raw["image"]:
         _refuse_rectified_twice(row_error(raw["image"], raw[RIGHT]), row_error(left, right))
@@ -40,13 +40,12 @@ def line_up(
             raise
         fit = error.fit
     else:
-        # A small offset costs less accuracy than losing the metres would.
+        # Mending loses the metres, so with a baseline a small offset is left to row alignment.
         if fit is None or is_rig or not (_has_negatives(fit) or (not has_baseline and _is_offset(fit, left))):
             if fit and not (order_is_known or has_baseline):
                 warn_if_inside_out(fit.matches)
-            return parallax_of(fit, size_of(left)), None
-    mending = mend(left, right, fit, order_is_known)
-    return mending.nearest, mending
+            return fit, None
+    return fit, mend(left, right, fit, order_is_known)
 
 
 def _refuse_rectified_twice(before: float, after: float) -> None:

@@ -48,10 +48,6 @@ def shrunk_contrasts(left: Array, right: Array) -> tuple[Array, Array]:
     return local_contrast(shrunk_grey(left, shrink)), local_contrast(shrunk_grey(right, shrink))
 
 
-def check_pair(left: Array, right: Array) -> float:
-    return parallax_of(inspect_pair(left, right), size_of(left))
-
-
 def parallax_of(fit: RowFit | None, size: Size) -> float:
     """A disparity that several clear matches reach, as a share of the width; zero if there are too few."""
     return 0 if fit is None else max(0, float(np.sort(fit.disparities)[-WITNESSES]) * shrink_for(size) / size[0])

@@ -130,6 +130,8 @@ class Predictor:
         """The stages after reading and rectifying."""
         predict = partial(self._predict, size=size)
         is_matched = self.kind == Kind.DISPARITY and RIGHT in inputs
+        if is_matched and geometry.row_alignment:
+            inputs = {**inputs, RIGHT: geometry.row_alignment.apply(inputs[RIGHT])}
         found = within_bars(predict, inputs, geometry) if is_matched else predict(inputs, geometry)
         if not geometry.mending:
             return found

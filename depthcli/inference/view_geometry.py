@@ -14,6 +14,8 @@ from depthcli.io.images import Photo
 if TYPE_CHECKING:  # OpenCV is slow to import, and most single images do not need it
     from depthcli.geometry.rectification import Rectification
     from depthcli.inference.mending import Mending
+    from depthcli.inference.row_alignment import RowAlignment
+    from depthcli.inference.row_fit import RowFit
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,14 @@ class ViewGeometry:
     doffs: float = 0
     rectification: "Rectification | None" = None
     mending: "Mending | None" = None
+    row_alignment: "RowAlignment | None" = None
+
+    def with_matches(self, fit: "RowFit | None") -> "ViewGeometry":
+        from depthcli.inference.pairs import parallax_of
+        from depthcli.inference.row_alignment import align_rows
+
+        size = self.camera.size
+        return replace(self, parallax=parallax_of(fit, size), row_alignment=align_rows(fit, size))
 
     def apply(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         moved = dict(inputs)
@@ -62,12 +72,12 @@ def find_geometry(
     baseline = request.baseline or (calibration.baseline if calibration else None)
     doffs = calibration.doffs * size[0] / calibration.calibrated_size(size)[0] if calibration else 0
     try:
-        parallax, mending = line_up(inputs, moved, calibration, bool(baseline), order_is_known)
+        fit, mending = line_up(inputs, moved, calibration, bool(baseline), order_is_known)
     except DepthcliError as error:
         raise RefusedPair(error) from None
     if mending:
-        return replace(found, parallax=parallax, mending=mending), moved | {RIGHT: mending.apply(moved[RIGHT])}
-    return replace(found, parallax=parallax, baseline=baseline, doffs=doffs), moved
+        return replace(found, parallax=mending.nearest, mending=mending), moved | {RIGHT: mending.apply(moved[RIGHT])}
+    return replace(found.with_matches(fit), baseline=baseline, doffs=doffs), moved
 
 
 def for_whole_clip(surveyed: Sequence[ViewGeometry]) -> ViewGeometry:
@@ -79,13 +89,11 @@ def for_whole_clip(surveyed: Sequence[ViewGeometry]) -> ViewGeometry:
     return replace(agreeing[shifts.index(max(shifts))], parallax=nearest + max(shifts))
 
 
-def find_parallax(inputs: Mapping[str, Array]) -> float:
+def check_labelled_pair(inputs: Mapping[str, Array]) -> "RowFit | None":
     """For a dataset's pair, whose labels hold only as it is. Refuses one that no matcher could get right."""
-    if RIGHT not in inputs:
-        return 0
-    from depthcli.inference.pairs import check_pair
+    from depthcli.inference.pairs import inspect_pair
 
     try:
-        return check_pair(inputs["image"], inputs[RIGHT])
+        return inspect_pair(inputs["image"], inputs[RIGHT])
     except DepthcliError as error:
         raise RefusedPair(error) from None

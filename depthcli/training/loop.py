@@ -19,10 +19,11 @@ from depthcli.data.frames import Frame
 from depthcli.data.records import stored_camera
 from depthcli.data.store import FrameStore, describe_frames
 from depthcli.errors import DepthcliError, UsageError
+from depthcli.fields.keys import RIGHT
 from depthcli.geometry.arrays import Array
 from depthcli.inference.predictor import Predictor
 from depthcli.inference.runtime import TorchRuntime
-from depthcli.inference.view_geometry import find_parallax
+from depthcli.inference.view_geometry import check_labelled_pair
 from depthcli.io.files import reading, replacing
 from depthcli.io.model_file import StoredModel, write_model
 from depthcli.io.run_folder import RunFolder
@@ -54,8 +55,8 @@ Loaded = tuple[list[Batch], list[list[MetricFrame | None]]]
 
 def _check_pair(frame: Frame, arrays: Mapping[str, Array]) -> None:
     try:
-        if isinstance(frame.image, Path):  # a plugin that renders its pairs renders them rectified
-            find_parallax(arrays)
+        if RIGHT in arrays and isinstance(frame.image, Path):  # a plugin renders its pairs rectified
+            check_labelled_pair(arrays)
     except DepthcliError as error:
         raise DepthcliError(f"{frame.image}: {error}") from None
 

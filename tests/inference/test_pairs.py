@@ -9,7 +9,7 @@ from PIL import Image
 import depthcli
 from depthcli import DepthcliError
 from depthcli.geometry.resize import resize_image
-from depthcli.inference.pairs import check_pair
+from depthcli.inference.pairs import inspect_pair, parallax_of
 from depthcli.inference.probe import probe_inputs
 from support import noise_image
 
@@ -35,6 +35,10 @@ def jpeg(image):
     file = io.BytesIO()
     Image.fromarray(image).save(file, "JPEG", quality=40)
     return np.asarray(Image.open(file))
+
+
+def check_pair(left, right):
+    return parallax_of(inspect_pair(left, right), left.shape[1::-1])
 
 
 def refusal(left, right):
