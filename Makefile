@@ -24,7 +24,7 @@ demo: setup
 	$(BIN)/depthcli predict docs/room.jpg --model demo/run --format png16,npy,preview,normals,html --out demo/eigen
 
 test: setup
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: setup
 	$(BIN)/ruff check .

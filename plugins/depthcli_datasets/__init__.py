@@ -38,6 +38,7 @@ DATASETS = (
         Option("backdrops", None, "Photos with depth, as `folder` reads them, to stand behind the clutter.", str),
         Option("gloss", 0.0, "The share of the clutter's surfaces that mirror something.", minimum=0, maximum=1),
         Option("detail", 0.0, "The share of the clutter that is rounded, and has small parts.", minimum=0, maximum=1),
+        Option("supersampled", 0.0, "The share of cluttered pairs drawn at twice the size.", minimum=0, maximum=1),
         TASK,
     ),
     _spec(

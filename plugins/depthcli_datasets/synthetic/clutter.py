@@ -214,3 +214,12 @@ def render_clutter(
             _draw(sheet, view, side, side * sag, random)
         views.append(View(_develop(view.image * exposure, random, *camera, grey), view.disparity * ~view.unlabelled))
     return views[0], views[1]
+
+
+def shrunk(view: View, factor: int) -> View:
+    """As a good camera's pair is once reduced: sharp, clean and finely detailed. A pixel at an edge takes one side."""
+    height, width = (side // factor for side in view.disparity.shape)
+    blocks = view.disparity.reshape(height, factor, width, factor).transpose(1, 3, 0, 2).reshape(-1, height, width)
+    middle = np.sort(blocks, axis=0)[len(blocks) // 2]
+    disparity = blocks.mean(0, where=(np.abs(blocks - middle) < factor) & ((blocks > 0) == (middle > 0)))
+    return View(np.asarray(Image.fromarray(view.image).reduce(factor)), disparity / factor)

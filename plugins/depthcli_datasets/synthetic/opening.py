@@ -64,20 +64,23 @@ class Clutter:
     backdrops: Sequence[Frame]
     gloss: float
     detail: float
+    supersampled: float
 
 
 @lru_cache(maxsize=16)
 def _clutter(
-    seed: Seed, size: tuple[int, int], paths: tuple[Path, ...], clutter: Clutter, backdrop: int | None
+    seed: Seed, size: tuple[int, int], paths: tuple[Path, ...], clutter: Clutter, backdrop: int | None, factor: int
 ) -> tuple[tuple[Array, Array], ...]:
     from depthcli_datasets.synthetic.backdrops import read_backdrop
-    from depthcli_datasets.synthetic.clutter import render_clutter  # only this needs torch
+    from depthcli_datasets.synthetic.clutter import render_clutter, shrunk  # only this needs torch
 
     photos = [Image.fromarray(read_image(path)) for path in paths]
     for photo in photos:
         photo.thumbnail((PHOTO_SIDE, PHOTO_SIDE))
     scenery = None if backdrop is None else read_backdrop(clutter.backdrops[backdrop])
-    return render_clutter(np.random.default_rng(seed), size, photos, scenery, clutter.gloss, clutter.detail)
+    drawn = size[0] * factor, size[1] * factor
+    views = render_clutter(np.random.default_rng(seed), drawn, photos, scenery, clutter.gloss, clutter.detail)
+    return views if factor == 1 else tuple(shrunk(view, factor) for view in views)
 
 
 def _visible(sight: Sight) -> Array:
@@ -106,7 +109,7 @@ def _frame(split: str, seed: Seed, camera: Camera, clutter: Clutter | None) -> F
     photos, backdrops = clutter.textures, clutter.backdrops
     paths = tuple(photos[at] for at in random.integers(len(photos), size=PHOTOS_TO_A_SCENE)) if photos else ()
     backdrop = int(random.integers(len(backdrops))) if backdrops and random.random() < BACKDROP_SHARE else None
-    views = partial(_clutter, seed, camera.size, paths, clutter, backdrop)
+    views = partial(_clutter, seed, camera.size, paths, clutter, backdrop, 1 + (random.random() < clutter.supersampled))
     files = paths if backdrop is None else (*paths, *backdrops[backdrop].paths())
     return _pair(name, split, camera, lambda right: views()[1 if right else 0], files)
 
@@ -140,12 +143,13 @@ def open_synthetic(
     backdrops: str | None,
     gloss: float,
     detail: float,
+    supersampled: float,
     walk: int,
 ) -> Dataset:
     camera = Camera.from_long_fov(FOV, resolution)
     photos = _find_photos(Path(textures).expanduser()) if textures else []
     scenery = open_dataset("folder", Path(backdrops).expanduser()).frames if backdrops else []
-    pairs = Clutter(clutter, photos, scenery, gloss, detail) if task == "stereo" else None
+    pairs = Clutter(clutter, photos, scenery, gloss, detail, supersampled) if task == "stereo" else None
     counts = {"train": rooms, "val": max(1, rooms // 8), "test": max(1, rooms // 8)}
     seeds = [(split, (room_seed, at, index)) for at, split in enumerate(counts) for index in range(counts[split])]
     if walk and pairs:
