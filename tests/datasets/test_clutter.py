@@ -5,7 +5,7 @@ from scipy.ndimage import map_coordinates
 import depthcli
 from depthcli import DepthcliError
 from depthcli.geometry.resize import resize_image
-from depthcli_datasets.synthetic.clutter import Canvas, _draw, render_clutter
+from depthcli_datasets.synthetic.clutter import Canvas, View, _draw, render_clutter, shrunk
 from depthcli_datasets.synthetic.details import moulded, parts
 from depthcli_datasets.synthetic.sheets import Sheet
 from support import noise_image, save
@@ -35,6 +35,22 @@ def test_scenes_of_any_size_are_whole_and_repeatable():
         )
         assert left.image.shape == right.image.shape == (*size[::-1], 3) and np.array_equal(left.image, again.image)
         assert min(left.disparity.min(), right.disparity.min()) > 0
+
+
+def test_a_shrunk_view_averages_a_slope_but_not_across_an_edge_or_into_the_unlabelled():
+    disparity = np.array([[10, 11, 10, 30, 0, 0, 0, 1], [10, 11, 10, 10, 0, 9, 1, 1]], np.float32)
+    assert shrunk(View(noise_image(8, 2), disparity), 2).disparity.tolist() == [[5.25, 5, 0, 0.5]]
+
+
+def test_a_supersampled_pair_matches_at_its_disparities():
+    options = {"rooms": 1, "resolution": "160x96", "clutter": 1}
+    frame, plain = (
+        depthcli.open_dataset("synthetic", task="stereo", supersampled=share, **options).frames[0] for share in (1, 0)
+    )
+    left, right, (y, x) = frame.read_image().mean(2), frame.read_right().mean(2), np.nonzero(frame.visible())
+    matched = [map_coordinates(right, [y, x - frame.read_target()[y, x] + off], order=1) for off in (-0.5, 0, 0.5)]
+    assert np.argmax([np.corrcoef(left[y, x], values)[0, 1] for values in matched]) == 1
+    assert left.shape == (96, 160) and not np.array_equal(frame.read_image(), plain.read_image())
 
 
 def test_photos_become_textures(tmp_path):
