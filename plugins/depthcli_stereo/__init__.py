@@ -17,6 +17,7 @@ STEREO = ModelSpec(
     options=(
         MAX_DISPARITY,
         Option("despeckle", True, "Take a 5×5 median where confidence is low.", at_prediction=True, formerly=False),
+        Option("subpixel", True, "End with a stage that corrects by fractions of a pixel.", formerly=False),
     ),
     kind="disparity",
     recipe=Recipe(

@@ -9,6 +9,7 @@ from depthcli.geometry.resize import resize_image
 from depthcli.inference.despeckling import despeckled
 from depthcli.inference.probe import probe_inputs
 from depthcli_stereo.matcher.refinement import Choice
+from depthcli_stereo.matcher.subpixel import warped
 from depthcli_stereo.matcher.volume import cost_volume, largest_disparity, two_peaks
 from support import noise_image
 
@@ -36,6 +37,11 @@ def test_two_surfaces_are_not_averaged():
     assert masses.flatten().tolist() == pytest.approx([6 / 7, 1 / 7])
     choice = Choice(torch.tensor([10, 10.5, 30]).view(1, 3, 1, 1), torch.tensor([1.0, 1, 0.9]).view(1, 3, 1, 1))
     assert choice.decide().item() == pytest.approx(10.25)
+
+
+def test_the_warp_is_exact_on_a_parabola():
+    columns, disparity = torch.arange(20.0).view(1, 1, 1, 20), torch.linspace(2, 4.7, 20).view(1, 1, 1, 20)
+    torch.testing.assert_close(warped(columns**2, disparity)[..., 6:], (columns - disparity).square()[..., 6:])
 
 
 @pytest.mark.parametrize("size", [(1, 1), (1, 40), (40, 1), (33, 31), (1500, 3)])

@@ -13,7 +13,7 @@ HALF, QUARTER, EIGHTH, SIXTEENTH = 32, 48, 64, 96
 
 
 def local_contrast(images: Tensor) -> Tensor:
-    """(N, 3, H, W): contrast with the surroundings. Exposure hardly changes it, and faint texture counts for much."""
+    """(N, C, H, W): contrast with the surroundings. Exposure hardly changes it, and faint texture counts for much."""
     coarse = interpolate(images, scale_factor=0.25, mode="bilinear", antialias=True)
     # Plane by plane: for three channels on one thread torch picks a kernel that rounds differently, and the
     # choice between near-equal matches turns that last bit into whole pixels.

@@ -40,6 +40,11 @@ def choice_loss(choice: Choice, truth: Tensor) -> Tensor:
     return _mean(-(choice.logits.softmax(1) * likelihoods).sum(1, keepdim=True).log(), truth > 0)
 
 
+def correction_loss(errors: Tensor, valid: Tensor) -> Tensor:
+    """Half of `choice_loss`, for a single candidate."""
+    return _mean((SHARPNESS * errors.abs()).log1p(), valid)
+
+
 def confidence_loss(logits: Tensor, disparity: Tensor, truth: Tensor) -> Tensor:
     """`logits` is (B, 1, H/2, W/2), and `disparity` is (B, 1, H, W)."""
     is_right = ((disparity - truth).abs() < CONFIDENT_ERROR).float()

@@ -9,8 +9,9 @@ from torch.nn.functional import avg_pool2d, interpolate, pad
 
 from depthcli import InputSizing, ModelCard, Network, Output, Recipe, Size, Truth, UsageError, Views
 from depthcli_stereo.matcher.features import Encoder, local_contrast
-from depthcli_stereo.matcher.losses import choice_loss, confidence_loss, sampled, volume_loss
+from depthcli_stereo.matcher.losses import choice_loss, confidence_loss, correction_loss, sampled, volume_loss
 from depthcli_stereo.matcher.refinement import Choice, ToFullSize, ToHalfSize
+from depthcli_stereo.matcher.subpixel import SubpixelRefinement
 from depthcli_stereo.matcher.volume import BELOW_ZERO, GROUPS, Aggregation, cost_volume, level_disparities, two_peaks
 
 USUAL_PERCENT, MARGIN = 30, 1.3
@@ -46,11 +47,12 @@ class Stereo(Network):
     convolves_natively = True
     longest_exported = LONGEST_MATCHED
 
-    def __init__(self, max_disparity: int | None, despeckle: bool) -> None:
+    def __init__(self, max_disparity: int | None, despeckle: bool, subpixel: bool) -> None:
         super().__init__()
         self.max_disparity, self.despeckle = max_disparity, despeckle
         self.encoder, self.aggregation = Encoder(), Aggregation()
         self.to_half_size, self.to_full_size = ToHalfSize(), ToFullSize()
+        self.subpixel = SubpixelRefinement() if subpixel else None
 
     def step_mode(self) -> str:
         return "always the same"
@@ -80,18 +82,19 @@ class Stereo(Network):
         pyramid = [pad(both, (0, across, 0, down), "replicate")]
         for _ in range(halvings):
             pyramid.append(avg_pool2d(pyramid[-1], 2))
-        contrast = local_contrast(pyramid[-1])
-        logits, half, confidence_logits = self._match(pyramid.pop(), contrast, max_disparity // 2**halvings)
+        contrast = local_contrast(images := pyramid.pop())
+        logits, half, confidence_logits = self._match(images, contrast, max_disparity // 2**halvings)
         confidence = confidence_logits.detach().sigmoid()
         full = self.to_full_size(half.decide(), confidence, contrast)
         values = full.decide()
+        values = matched = self.subpixel(values, confidence, images, contrast) if self.subpixel else values
         while pyramid:
             confidence = interpolate(confidence, scale_factor=2.0, mode="bilinear")
             values = self._doubled(2 * values, confidence, local_contrast(pyramid.pop()))
 
         confidence = interpolate(confidence, scale_factor=2.0, mode="bilinear")
         values, confidence = (pad(maps, (0, -across, 0, -down)) for maps in (values.clamp(0, limit), confidence))
-        return Output(values, confidence, extras=(logits, *half, *full, confidence_logits))
+        return Output(values, confidence, extras=(logits, *half, *full, matched, confidence_logits))
 
     def _scout(self, both: Tensor, max_disparity: int) -> float:
         """Most of the time goes with the range that is searched, and most pairs need a third of it."""
@@ -129,14 +132,15 @@ class Stereo(Network):
         return logits, *self.to_half_size(peaks, probabilities, fine, span, features.context)
 
     def loss(self, output: Output, truth: Truth, recipe: Recipe) -> dict[str, Tensor]:
-        logits, *choices, confidence_logits = output.extras
+        logits, *choices, matched, confidence_logits = output.extras
         half, full = Choice(*choices[:2]), Choice(*choices[2:])
         (width, height), (padded_height, padded_width) = recipe.size, full.logits.shape[2:]
         target = sampled(truth.values[:, None], (height, width))
         target = pad(target, (0, padded_width - width, 0, padded_height - height))
-        return {
+        losses = {
             "volume": volume_loss(logits, target),
             "half": choice_loss(half, target) / 2,
             "full": choice_loss(full, target) / 2,
-            "confidence": confidence_loss(confidence_logits, full.decide(), target) / 4,
+            "confidence": confidence_loss(confidence_logits, matched, target) / 4,
         }
+        return losses | {"subpixel": correction_loss(matched - target, target > 0)} if self.subpixel else losses
