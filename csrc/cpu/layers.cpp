@@ -110,28 +110,50 @@ void product(const Product& job) {
 }
 
 // Winograd's F(4×4, 3×3), after Lavin and Gray (2016): 36 products for a tile of 16 pixels, in place of 144.
-// Along the levels of a volume it convolves directly.
-constexpr int kSide = 4, kPoints = 6;
+// Along the levels of a volume it convolves directly. F(4×4, 5×5) takes 64 in place of 400.
+// Six points are 0, ±1, ±2 and infinity; eight have ±1/2 too.
+constexpr int kSide = 4;
 
-DEPTHCLI_INLINE void to_points(V (&x)[kPoints]) {
+DEPTHCLI_INLINE void to_points(V (&x)[6]) {
   const V a = x[4] - 4.0f * x[2], b = x[3] - 4.0f * x[1], c = x[4] - x[2], d = x[3] - x[1];
   x[0] = 4.0f * (x[0] - x[2]) + c, x[5] = x[5] - x[3] - 4.0f * d;
   x[1] = a + b, x[2] = a - b, x[3] = c + 2.0f * d, x[4] = c - 2.0f * d;
 }
 
+DEPTHCLI_INLINE void to_points(V (&x)[8]) {
+  const V a = x[2] + x[6] - 4.25f * x[4], b = x[1] + x[5] - 4.25f * x[3];
+  const V c = x[6] + 0.25f * x[2] - 1.25f * x[4], d = 0.5f * x[1] - 2.5f * x[3] + 2.0f * x[5];
+  const V e = x[6] + 4.0f * x[2] - 5.0f * x[4], f = 2.0f * x[1] - 2.5f * x[3] + 0.5f * x[5];
+  x[0] = x[6] - x[0] + 5.25f * (x[2] - x[4]), x[7] = x[7] - x[1] + 5.25f * (x[3] - x[5]);
+  x[1] = a + b, x[2] = a - b, x[3] = c + d, x[4] = c - d, x[5] = e + f, x[6] = e - f;
+}
+
 // Leaves the pixels in the first four.
-DEPTHCLI_INLINE void from_points(V (&x)[kPoints]) {
+DEPTHCLI_INLINE void from_points(V (&x)[6]) {
   const V a = x[1] + x[2], b = x[1] - x[2], c = x[3] + x[4], d = x[3] - x[4];
   x[0] += a + c, x[1] = b + 2.0f * d, x[2] = a + 4.0f * c, x[3] = b + 8.0f * d + x[5];
 }
 
+DEPTHCLI_INLINE void from_points(V (&x)[8]) {
+  const V a = x[1] + x[2], b = x[1] - x[2], c = x[3] + x[4], d = x[3] - x[4], e = x[5] + x[6], f = x[5] - x[6];
+  x[0] += a + c + e, x[1] = b + 2.0f * d + 0.5f * f, x[2] = a + 4.0f * c + 0.25f * e;
+  x[3] = b + 8.0f * d + 0.125f * f + x[7];
+}
+
 // The transpose of from_points, for gradients. It takes the pixels from the first four.
-DEPTHCLI_INLINE void back_to_points(V (&x)[kPoints]) {
+DEPTHCLI_INLINE void back_to_points(V (&x)[6]) {
   const V a = x[0] + x[2], b = x[1] + x[3], c = x[0] + 4.0f * x[2], d = x[1] + 4.0f * x[3];
   x[5] = x[3], x[1] = a + b, x[2] = a - b, x[3] = c + 2.0f * d, x[4] = c - 2.0f * d;
 }
 
+DEPTHCLI_INLINE void back_to_points(V (&x)[8]) {
+  const V a = x[0] + x[2], b = x[1] + x[3], c = x[0] + 4.0f * x[2], d = 2.0f * x[1] + 8.0f * x[3];
+  const V e = x[0] + 0.25f * x[2], f = 0.5f * x[1] + 0.125f * x[3];
+  x[7] = x[3], x[1] = a + b, x[2] = a - b, x[3] = c + d, x[4] = c - d, x[5] = e + f, x[6] = e - f;
+}
+
 // Some tiles that follow each other: as many as make long enough products, and stay in the cache.
+template <int kPoints>
 class Strip {
  public:
   static int64_t count(const Tiled& job) { return (tile_count(job) + tiles_for(job) - 1) / tiles_for(job); }
@@ -179,13 +201,16 @@ class Strip {
   }
 
  private:
-  static constexpr int64_t kStripRows = 24;
+  static constexpr int64_t kStripRows = 24, kWideRows = 84, kWide = 128 * 128;
 
   struct Place {
     int64_t image, top, left;
   };
 
-  static int64_t tiles_for(const Tiled& job) { return larger<int64_t>(1, kStripRows / job.levels); }
+  // A wide layer's weights fit in no cache, so it pays to read them seldom.
+  static int64_t tiles_for(const Tiled& job) {
+    return larger<int64_t>(1, (job.inputs * job.outputs > kWide ? kWideRows : kStripRows) / job.levels);
+  }
   static int64_t tiles_along(int64_t pixels) { return (pixels + kSide - 1) / kSide; }
   static int64_t tile_count(const Tiled& job) { return job.batch * tiles_along(job.height) * tiles_along(job.width); }
 
@@ -202,9 +227,9 @@ class Strip {
   }
 
   // A pixel's numbers, which are zeros outside the image.
-  const float* pixel(const float* maps, int64_t run, int64_t image, int64_t y, int64_t x) const {
-    const bool inside = y >= 0 && y < job_.height && x >= 0 && x < job_.width;
-    return inside ? maps + ((image * job_.height + y) * job_.width + x) * run : &outside_[0];
+  const float* pixel(const float* maps, int64_t height, int64_t width, int64_t run, Place at) const {
+    const bool inside = at.top >= 0 && at.top < height && at.left >= 0 && at.left < width;
+    return inside ? maps + ((at.image * height + at.top) * width + at.left) * run : &outside_[0];
   }
 
   void read(Place tile, float* points) const {
@@ -212,7 +237,8 @@ class Strip {
     const float* pixels[kPoints][kPoints];
     for (int row = 0; row < kPoints; ++row) {
       for (int column = 0; column < kPoints; ++column)
-        pixels[row][column] = pixel(job_.x, run, tile.image, tile.top + row - 1, tile.left + column - 1);
+        pixels[row][column] = pixel(job_.x, job_.x_height, job_.x_width, run,
+                                    {tile.image, tile.top + row - job_.padding, tile.left + column - job_.padding});
     }
     for (int64_t at = 0; at < run; at += kLanes) {
       V halfway[kPoints][kPoints];
@@ -236,7 +262,8 @@ class Strip {
     const float* pixels[kSide][kSide];
     for (int row = 0; row < kSide; ++row) {
       for (int column = 0; column < kSide; ++column)
-        pixels[row][column] = pixel(upstream, job_.levels * outputs, tile.image, tile.top + row, tile.left + column);
+        pixels[row][column] = pixel(upstream, job_.height, job_.width, job_.levels * outputs,
+                                    {tile.image, tile.top + row, tile.left + column});
     }
     for (int64_t level = 0, at = 0; level < job_.levels; ++level) {
       for (int64_t output = 0; output < outputs; output += kLanes, at += kLanes) {
@@ -292,15 +319,19 @@ class Strip {
   const Zeros<int64_t> starts_{rows_};
 };
 
-void winograd(const Winograd& job) {
+template <class Strip>
+void convolve_strips(const Winograd& job) {
   parallel(Strip::count(job), 1, [&](int64_t begin, int64_t end) {
     Strip strip(job);
     for (int64_t at = begin; at < end; ++at) strip.convolve(at, job.weights, job.result);
   });
 }
 
-void winograd_gradient(const WinogradGradient& job) {
-  const int64_t strips = Strip::count(job), size = kPoints * kPoints * job.taps * job.inputs * job.outputs;
+void winograd(const Winograd& job) { (job.points == 64 ? convolve_strips<Strip<8>> : convolve_strips<Strip<6>>)(job); }
+
+template <class Strip>
+void add_gradients(const WinogradGradient& job) {
+  const int64_t strips = Strip::count(job), size = job.points * job.taps * job.inputs * job.outputs;
   parallel(job.parts, 1, [&](int64_t begin, int64_t end) {
     Strip strip(job);
     for (int64_t part = begin; part < end; ++part) {
@@ -308,6 +339,10 @@ void winograd_gradient(const WinogradGradient& job) {
         strip.add_gradient(at, job.upstream, job.sums + part * size);
     }
   });
+}
+
+void winograd_gradient(const WinogradGradient& job) {
+  (job.points == 64 ? add_gradients<Strip<8>> : add_gradients<Strip<6>>)(job);
 }
 
 void correlation_lines(const Correlation job, int64_t begin, int64_t end) {

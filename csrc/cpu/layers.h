@@ -33,21 +33,23 @@ struct Product {
   Result result;
 };
 
-// The input of a 3×3 or 3×3×3 convolution that is padded with zeros. `x` is (batch, height, width, levels, inputs).
+// A 3×3, 3×3×3 or 5×5 convolution, whose result is (batch, height, width, levels, outputs).
 struct Tiled {
-  const float* x;
+  const float* x;  // (batch, x_height, x_width, levels, inputs)
   int64_t batch, height, width, levels, inputs, outputs, taps;
+  int64_t x_height, x_width, padding;  // with zeros
+  int64_t points;                      // 6×6, or 8×8 for 5×5
 };
 
 struct Winograd : Tiled {
-  const float* weights;  // a matrix for each of the 6×6 points, with taps · inputs rows
+  const float* weights;  // a matrix for each point, with taps · inputs rows
   Result result;
 };
 
 // The gradient of those matrices, as a sum of parts, so that its bits do not depend on the number of threads.
 struct WinogradGradient : Tiled {
   const float* upstream;  // (batch, height, width, levels, outputs)
-  float* sums;            // (parts, 36, taps · inputs, outputs), zeroed
+  float* sums;            // (parts, points, taps · inputs, outputs), zeroed
   int64_t parts;
 };
 

@@ -47,26 +47,31 @@ void product(Tensor x, Tensor weights, Tensor bias, std::optional<Tensor> skip, 
                              checked(weights, {outputs / kPanel, from.channels.count, kPanel}), from, to, result});
 }
 
-Tiled tiled(const Tensor& x, int64_t outputs, int64_t taps) {
+Tiled tiled(const Tensor& x, int64_t outputs, int64_t taps, int64_t points, int64_t padding) {
+  STD_TORCH_CHECK(points == 36 || points == 64, "depthcli: a tile has 36 or 64 points");
   STD_TORCH_CHECK(x.dim() == 5 && x.numel() > 0 && x.size(3) * x.size(4) % kPanel == 0 && outputs % kPanel == 0,
                   "depthcli: a pixel needs a multiple of ", kPanel, " numbers");
-  return {checked(x, x.sizes()), x.size(0), x.size(1), x.size(2), x.size(3), x.size(4), outputs, taps};
+  const int64_t growth = 2 * padding - (points == 36 ? 2 : 4), height = x.size(1) + growth, width = x.size(2) + growth;
+  STD_TORCH_CHECK(height > 0 && width > 0, "depthcli: the maps are smaller than the kernel");
+  return {checked(x, x.sizes()), x.size(0), height, width, x.size(3), x.size(4), outputs, taps, x.size(1), x.size(2),
+          padding, points};
 }
 
-Tensor winograd(Tensor x, Tensor weights, Tensor bias, std::optional<Tensor> skip, bool relu) {
-  const Tiled job = tiled(x, bias.numel(), weights.size(2) == x.size(4) ? 1 : 3);
+Tensor winograd(Tensor x, Tensor weights, Tensor bias, std::optional<Tensor> skip, bool relu, int64_t padding) {
+  const Tiled job = tiled(x, bias.numel(), weights.size(2) == x.size(4) ? 1 : 3, weights.size(0), padding);
   const Tensor y = torch::stable::new_empty(x, {job.batch, job.height, job.width, job.levels, job.outputs});
   const Result result{checked(bias, {job.outputs}), skip ? checked(*skip, y.sizes()) : nullptr, checked(y, y.sizes()),
                       relu};
   prefer_huge_pages(y);
-  selected_layers().winograd({job, checked(weights, {36, job.outputs / kPanel, job.taps * job.inputs, kPanel}), result});
+  selected_layers().winograd(
+      {job, checked(weights, {job.points, job.outputs / kPanel, job.taps * job.inputs, kPanel}), result});
   return y;
 }
 
-void winograd_gradient(Tensor x, Tensor upstream, Tensor sums) {
-  const Tiled job = tiled(x, upstream.size(4), sums.size(2) == x.size(4) ? 1 : 3);
+void winograd_gradient(Tensor x, Tensor upstream, Tensor sums, int64_t padding) {
+  const Tiled job = tiled(x, upstream.size(4), sums.size(2) == x.size(4) ? 1 : 3, sums.size(1), padding);
   selected_layers().winograd_gradient({job, checked(upstream, {job.batch, job.height, job.width, job.levels, job.outputs}),
-                                       checked(sums, {sums.size(0), 36, job.taps * job.inputs, job.outputs}),
+                                       checked(sums, {sums.size(0), job.points, job.taps * job.inputs, job.outputs}),
                                        sums.size(0)});
 }
 

@@ -7,7 +7,8 @@ from torch import Tensor
 from torch.nn.functional import pad, pixel_shuffle
 
 from depthcli.ops.backend import backend
-from depthcli.ops.layouts import as_cells, by_outputs, kept_panels
+from depthcli.ops.layouts import as_cells, by_outputs, in_panels, kept_panels
+from depthcli.ops.space_to_depth import by_space_to_depth, fits_space_to_depth
 from depthcli.ops.winograd import fits_winograd, winograd
 
 
@@ -32,8 +33,8 @@ def convolve(layer: Any, x: Tensor, skip: Tensor | None = None, relu: bool = Fal
     is the factor of a `pixel_shuffle`, which may be 1, and the result's rows are then contiguous instead.
     """
     tensors = x, layer.weight, layer.bias, skip
-    is_plain = layer.groups == 1 and set(layer.dilation) == {1} and layer.padding_mode == "zeros"
-    is_plain = is_plain and not isinstance(layer.padding, str)
+    is_dense = layer.groups == 1 and set(layer.dilation) == {1} and not isinstance(layer.padding, str)
+    is_plain = is_dense and layer.padding_mode == "zeros"
     if is_plain and not shuffle and _are_native(*tensors) and fits_winograd(layer, x):
         return winograd(layer, x, skip, relu)
     if is_plain and runs_natively(*tensors):
@@ -42,14 +43,20 @@ def convolve(layer: Any, x: Tensor, skip: Tensor | None = None, relu: bool = Fal
         is_tiling = layer.kernel_size == layer.stride and not any(layer.padding + layer.output_padding)
         if layer.transposed and is_tiling and not shuffle:
             return _transposed(layer, x, skip, relu)
-    y: Tensor = layer(x) if skip is None else layer(x).add_(skip)
+    is_stacked = is_dense and _are_native(*tensors) and fits_space_to_depth(layer, x)
+    y: Tensor = by_space_to_depth(layer, x) if is_stacked else layer(x)
+    y = y if skip is None else y.add_(skip)
     y = y.relu_() if relu else y
     y = y.contiguous() if shuffle else y
     return pixel_shuffle(y, shuffle) if shuffle > 1 else y
 
 
-def _by_inputs(weight: Tensor) -> Tensor:
-    return weight.movedim(1, -1).flatten(1)
+def _by_outputs(weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor]:
+    return in_panels(by_outputs(weight), bias)
+
+
+def _by_inputs(weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor]:
+    return in_panels(weight.movedim(1, -1).flatten(1), bias)
 
 
 def _result(shape: tuple[int, ...], skip: Tensor | None) -> tuple[Tensor, Tensor | None]:
@@ -74,7 +81,7 @@ def _direct(layer: Any, x: Tensor, skip: Tensor | None, relu: bool, shuffle: int
         y, skip = _result((len(x), layer.out_channels, *windows.shape[1 : x.ndim - 1]), skip)
         cells = as_cells(y)
     added = None if skip is None else as_cells(skip)
-    torch.ops.depthcli.strided_product(windows.movedim(4, -1), *kept_panels(layer, by_outputs), added, relu, cells)
+    torch.ops.depthcli.strided_product(windows.movedim(4, -1), *kept_panels(layer, _by_outputs), added, relu, cells)
     return y
 
 

@@ -28,9 +28,9 @@ def in_panels(matrix: Tensor, bias: Tensor | None = None) -> tuple[Tensor, Tenso
     return matrix.unflatten(-1, (-1, PANEL)).transpose(-2, -3).contiguous(), bias
 
 
-def kept_panels(layer: Any, as_matrix: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
+def kept_panels(layer: Any, pack: Callable[[Tensor, Tensor | None], tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
     """They are packed again only once the layer has changed."""
-    versions = as_matrix, *(t._version for t in (layer.weight, layer.bias) if t is not None and not t.is_inference())
+    versions = pack, *(t._version for t in (layer.weight, layer.bias) if t is not None and not t.is_inference())
     if (found := _kept.get(layer.weight)) is None or found[0] != versions:
-        found = _kept[layer.weight] = versions, *in_panels(as_matrix(layer.weight), layer.bias)
+        found = _kept[layer.weight] = versions, *pack(layer.weight, layer.bias)
     return found[1], found[2]

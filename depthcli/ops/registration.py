@@ -27,8 +27,8 @@ _library.define("int8_pack(Tensor weight, Tensor gains) -> (Tensor quads, Tensor
 _library.define("int8_linear(Tensor x, Tensor gains, Tensor quads, Tensor numbers, Tensor bias, bool gelu) -> Tensor")
 _library.define("int8_attention(Tensor qkv, int heads) -> Tensor")
 _library.define("strided_product(Tensor x, Tensor weights, Tensor bias, Tensor? skip, bool relu, Tensor(a!) y) -> ()")
-_library.define("winograd(Tensor x, Tensor weights, Tensor bias, Tensor? skip, bool relu) -> Tensor")
-_library.define("winograd_gradient(Tensor x, Tensor upstream, Tensor(a!) sums) -> ()")
+_library.define("winograd(Tensor x, Tensor weights, Tensor bias, Tensor? skip, bool relu, int padding) -> Tensor")
+_library.define("winograd_gradient(Tensor x, Tensor upstream, Tensor(a!) sums, int padding) -> ()")
 _library.define("correlation(Tensor left, Tensor right, int count, int below, float epsilon) -> Tensor")
 
 loss = torch.ops.depthcli.loss.default

@@ -1,4 +1,4 @@
-"""3×3 and 3×3×3 convolutions, and their gradients, by Winograd's F(4, 3) (Lavin and Gray, 2016)."""
+"""3×3, 3×3×3 and 5×5 convolutions, and their gradients, by Winograd's F(4, 3) and F(4, 5) (Lavin and Gray, 2016)."""
 
 from typing import Any
 
@@ -9,52 +9,73 @@ from torch.autograd.function import once_differentiable
 
 from depthcli.ops.layouts import PANEL, as_cells, by_outputs, in_panels, kept_panels
 
-G = (
-    torch.from_numpy(np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]], np.float32))
-    / 24
-)
-TO_POINTS = torch.kron(G, G)
+
+def _to_points(side: int) -> Tensor:
+    """From a kernel's taps to a tile's points: its polynomial at each, over the point's distances to the others."""
+    points = np.array([0, 1, -1, 2, -2, 0.5, -0.5][: side + 2])
+    distances = (points[:, None] - points + np.eye(len(points))).prod(1, keepdims=True)
+    along = np.vstack([np.vander(points, side, increasing=True) / distances, np.eye(side)[-1]])
+    return torch.from_numpy(np.kron(along, along).astype(np.float32))
+
+
+TO_POINTS = {side: _to_points(side) for side in (3, 5)}
 CELLS_OF_A_PART, MOST_PARTS = 16_384, 32
 """The weights' gradient is summed in parts, which threads share out."""
 
 
 def fits_winograd(layer: Any, x: Tensor) -> bool:
-    is_3x3 = set(zip(layer.kernel_size, layer.stride, layer.padding, strict=True)) == {(3, 1, 1)}
+    steps = set(zip(layer.kernel_size, layer.stride, layer.padding, strict=True))
+    keeps_size = steps == {(3, 1, 1)} or (steps == {(5, 1, 2)} and x.ndim == 4)
     fills_panels = layer.out_channels % PANEL == 0 == x.shape[4:].numel() * layer.in_channels % PANEL
-    return is_3x3 and fills_panels and not layer.transposed
+    return keeps_size and fills_panels and not layer.transposed
 
 
 def winograd(layer: Any, x: Tensor, skip: Tensor | None, relu: bool) -> Tensor:
     skip = None if skip is None else skip.expand(len(x), layer.out_channels, *x.shape[2:])
     if any(t is not None and t.requires_grad for t in (x, layer.weight, layer.bias, skip)):
-        y: Tensor = _Differentiable.apply(x, layer.weight, layer.bias, skip, relu)
-        return y
-    return _convolved(x, kept_panels(layer, _by_points), skip, relu)
+        return differentiable(x, layer.weight, layer.bias, layer.padding[0], skip, relu)
+    return _convolved(x, kept_panels(layer, _packed), layer.padding[0], skip, relu)
 
 
-def _by_points(weight: Tensor) -> Tensor:
-    return (TO_POINTS @ by_outputs(weight).reshape(9, -1)).view(36, -1, len(weight))
+def differentiable(
+    x: Tensor, weight: Tensor, bias: Tensor | None, padding: int, skip: Tensor | None = None, relu: bool = False
+) -> Tensor:
+    y: Tensor = _Differentiable.apply(x, weight, bias, skip, relu, padding)
+    return y
 
 
-def _convolved(x: Tensor, panels: tuple[Tensor, Tensor], skip: Tensor | None = None, relu: bool = False) -> Tensor:
+def _packed(weight: Tensor, bias: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """Into panels first, while there is a quarter as much to move."""
+    to_points = TO_POINTS[weight.shape[2]]
+    panels, bias = in_panels(by_outputs(weight).unflatten(0, (to_points.shape[1], -1)), bias)
+    return (to_points @ panels.flatten(1)).view(-1, *panels.shape[1:]), bias
+
+
+def _convolved(
+    x: Tensor, panels: tuple[Tensor, Tensor], padding: int, skip: Tensor | None = None, relu: bool = False
+) -> Tensor:
     added = None if skip is None else as_cells(skip).contiguous()
-    y: Tensor = torch.ops.depthcli.winograd(as_cells(x).contiguous(), *panels, added, relu)
+    y: Tensor = torch.ops.depthcli.winograd(as_cells(x).contiguous(), *panels, added, relu, padding)
     return (y if x.ndim == 5 else y[:, :, :, 0]).movedim(-1, 1)
 
 
-def _weight_gradient(x: Tensor, upstream: Tensor, weight: Tensor) -> Tensor:
+def _weight_gradient(x: Tensor, upstream: Tensor, weight: Tensor, padding: int) -> Tensor:
     parts = min(MOST_PARTS, 2 + 2 * (x[:, 0].numel() // (2 * CELLS_OF_A_PART)))
-    sums = x.new_zeros(parts, 36, weight[0].numel() // 9, len(weight))
-    torch.ops.depthcli.winograd_gradient(as_cells(x).contiguous(), as_cells(upstream), sums)
-    gradient = (TO_POINTS.T @ sums.sum(0).flatten(1)).view(*weight.shape[2:], weight.shape[1], len(weight))
+    to_points = TO_POINTS[weight.shape[2]]
+    sums = x.new_zeros(parts, len(to_points), weight[0].numel() // to_points.shape[1], len(weight))
+    torch.ops.depthcli.winograd_gradient(as_cells(x).contiguous(), as_cells(upstream), sums, padding)
+    gradient = (to_points.T @ sums.flatten(2)).sum(0).view(*weight.shape[2:], weight.shape[1], len(weight))
     return gradient.movedim((-1, -2), (0, 1))
 
 
 class _Differentiable(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, skip: Tensor | None, relu: bool) -> Tensor:
+    def forward(
+        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, skip: Tensor | None, relu: bool, padding: int
+    ) -> Tensor:
         # Detached, it is no view, so callers may change it in place.
-        y = _convolved(x, in_panels(_by_points(weight), bias), skip, relu).detach()
+        y = _convolved(x, _packed(weight, bias), padding, skip, relu).detach()
+        ctx.padding = padding
         ctx.save_for_backward(x, weight, y if relu else None)
         return y
 
@@ -66,9 +87,12 @@ class _Differentiable(torch.autograd.Function):
         upstream = upstream.movedim(1, -1).contiguous().movedim(-1, 1)
         reverse = weight.transpose(0, 1).flip(list(range(2, x.ndim)))
         return (
-            _convolved(upstream, in_panels(_by_points(reverse)))[:, : x.shape[1]] if wanted[0] else None,
-            _weight_gradient(x, upstream, weight) if wanted[1] else None,
+            _convolved(upstream, _packed(reverse), weight.shape[2] - 1 - ctx.padding)[:, : x.shape[1]]
+            if wanted[0]
+            else None,
+            _weight_gradient(x, upstream, weight, ctx.padding) if wanted[1] else None,
             as_cells(upstream).flatten(0, 3).sum(0) if wanted[2] else None,
             upstream if wanted[3] else None,
+            None,
             None,
         )

@@ -10,11 +10,19 @@ from torch.optim import Optimizer
 from depthcli.plugin.network import Network
 from depthcli.plugin.recipe import Recipe
 
-NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
+NEWTON_SCHULZ, ITERATIONS = (3.4445, -4.775, 2.0315), 5
 MUON_SIDES = range(16, 1025)
 """A matrix's shorter side. Adam takes thinner ones, which gain nothing, and larger ones, which cost too much."""
 ADAM_STEP_SIZE = 0.2
 """The usual root mean square of Adam's update, which Muon's is scaled to so that both take one rate."""
+
+
+def _newton_schulz(gram: Tensor, steps: int) -> Tensor:
+    """The matrix that takes x through so many steps, from x·xᵀ alone, which is far smaller than a wide x."""
+    a, b, c = NEWTON_SCHULZ
+    factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+    factor.diagonal(dim1=1, dim2=2).add_(a)
+    return factor if steps == 1 else _newton_schulz(factor @ gram @ factor, steps - 1) @ factor
 
 
 class Muon(Optimizer):
@@ -51,13 +59,10 @@ class Muon(Optimizer):
         tall = matrices.shape[1] > matrices.shape[2]
         x = matrices / torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True).clamp(min=1e-12)
         x = (x.mT if tall else x).to(self.dtype)
-        a, b, c = NEWTON_SCHULZ
-        for _ in range(5):
-            # Carrying this over from the last step would be cheaper, but in bfloat16 it can then explode.
-            gram = x @ x.mT
-            factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
-            factor.diagonal(dim1=1, dim2=2).add_(a)
-            x = factor @ x
+        # With fewer bits than float32's, the rounding errors of a carried Gram matrix can explode.
+        carries = x.is_cpu and x.dtype == torch.float32 and x.shape[2] >= 2 * x.shape[1]
+        for steps in (ITERATIONS,) if carries else (1,) * ITERATIONS:
+            x = _newton_schulz(x @ x.mT, steps) @ x
         return x.mT if tall else x
 
 

@@ -2,12 +2,14 @@
 Network" (2014), with the pooling and padding of the authors' release."""
 
 from collections.abc import Iterable
+from copy import copy
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import conv2d, interpolate, pad
 
-from depthcli import Network, Output, Recipe, Terms, Truth, Views, log_errors, masked_loss
+from depthcli import Network, Output, Recipe, Terms, Truth, Views, convolve, log_errors, masked_loss
 
 INPUT, OUTPUT = (228, 304), (55, 74)
 DENSE_INPUTS = 256 * 6 * 8
@@ -41,6 +43,20 @@ class WideLinear(nn.Linear):
         with torch.autocast("cpu", enabled=False):
             products = conv2d(self.weight[None, None].permute(0, 3, 1, 2), input.float()[:, :, None, None])
         return products[0, :, 0] + self.bias
+
+
+def _through(layers: nn.Sequential, x: Tensor) -> Tensor:
+    for layer in layers:
+        x = convolve(layer, x) if isinstance(layer, nn.Conv2d) else layer(x)
+    return x
+
+
+def _with_a_blank_filter(layer: Any) -> Any:
+    """The first, which leaves room for the coarse map. 64 channels convolve and pool far faster than 63."""
+    wider = copy(layer)
+    wider._parameters = {"weight": pad(layer.weight, (0,) * 6 + (1, 0)), "bias": pad(layer.bias, (1, 0))}
+    wider.out_channels += 1
+    return wider
 
 
 def _to_one_channel(features: Tensor, layer: nn.Conv2d) -> Tensor:
@@ -107,13 +123,12 @@ class Eigen(Network):
         image = views.image if views.image.shape[-2:] == INPUT else interpolate(views.image, INPUT, mode="bilinear")
         image = _standardised(image)
         with torch.set_grad_enabled(self.trains_coarse and torch.is_grad_enabled()):
-            features = self.coarse_convolutions(image).flatten(1) * FEATURE_GAIN
+            features = _through(self.coarse_convolutions, image).flatten(1) * FEATURE_GAIN
             log_depth = self.coarse_dense(features).view(-1, 1, *OUTPUT)
         if self.uses_fine:
-            # A blank first filter leaves room for the coarse map, and 64 channels pool far faster than 63.
-            filters, bias = (self.fine1.get_parameter(name) for name in ("0.weight", "0.bias"))
-            fine = self.fine1[1:](conv2d(image, pad(filters, (0,) * 6 + (1, 0)), pad(bias, (1, 0)), 2, 1))
-            hidden = self.fine3(fine + pad(log_depth.to(fine.dtype).permute(0, 2, 3, 1), (0, 63)).permute(0, 3, 1, 2))
+            fine = self.fine1[1:](convolve(_with_a_blank_filter(self.fine1[0]), image))
+            coarse = pad(log_depth.to(fine.dtype).permute(0, 2, 3, 1), (0, 63)).permute(0, 3, 1, 2)
+            hidden = _through(self.fine3, fine + coarse)
             with torch.autocast(image.device.type, enabled=False):
                 log_depth = _to_one_channel(hidden.float(), self.fine4)
         return (log_depth.float() + MEAN_LOG_DEPTH).clamp(-7, 7).exp() * views.zoom

@@ -12,6 +12,13 @@ LAYERS = {
     "3×3×3": (lambda: nn.Conv3d(8, 16, 3, padding=1), (2, 8, 6, 13, 10)),
     "3×3×3 on many levels": (lambda: nn.Conv3d(16, 32, 3, padding=1), (1, 16, 5, 5, 31)),
     "3×3×3 on one level": (lambda: nn.Conv3d(16, 16, 3, padding=1), (1, 16, 4, 9, 1)),
+    "3×3 on wide maps": (lambda: nn.Conv2d(144, 128, 3, padding=1), (2, 144, 25, 30)),
+    "3×3, not padded": (lambda: nn.Conv2d(12, 16, 3), (1, 12, 3, 9)),
+    "5×5": (lambda: nn.Conv2d(32, 48, 5, padding=2), (2, 32, 9, 61)),
+    "5×5 on one pixel": (lambda: nn.Conv2d(16, 16, 5, padding=2), (1, 16, 1, 1)),
+    "5×5, replicated": (lambda: nn.Conv2d(16, 16, 5, padding=2, padding_mode="replicate"), (2, 16, 7, 10)),
+    "9×9, strided": (lambda: nn.Conv2d(3, 32, 9, 2, 1), (2, 3, 20, 31)),
+    "11×11, strided": (lambda: nn.Conv2d(3, 16, 11, 4, 2, bias=False), (2, 3, 25, 38)),
     "1×1": (lambda: nn.Conv2d(59, 14, 1), (2, 59, 5, 17)),
     "4×4, strided": (lambda: nn.Conv2d(6, 32, 4, 2, 1), (2, 6, 11, 30)),
     "uneven": (lambda: nn.Conv2d(3, 16, (1, 5), (2, 3), (0, 2)), (1, 3, 7, 20)),
@@ -46,7 +53,7 @@ def test_a_convolution_matches_torchs(instruction_set, name):
 
 
 @pytest.mark.parametrize("relu", [False, True])
-@pytest.mark.parametrize("name", [name for name in LAYERS if name.startswith("3×3")])
+@pytest.mark.parametrize("name", [name for name in LAYERS if name.startswith(("3×3", "5×5", "9×9", "11×11"))])
 def test_a_convolutions_gradients_match_torchs(instruction_set, name, relu):
     make, shape = LAYERS[name]
     layer, x = make(), torch.randn(shape, requires_grad=True)

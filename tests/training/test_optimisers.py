@@ -18,9 +18,10 @@ def test_muon_takes_each_singular_value_through_five_steps(shape, dtype, toleran
     assert (weight.flatten(1) - expected).norm() < tolerance * expected.norm()
 
 
-def test_muons_steps_stay_bounded_for_gradients_of_low_rank():
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_muons_steps_stay_bounded_for_gradients_of_low_rank(dtype):
     torch.manual_seed(0)
     spectra = torch.rand(4000, 1, 1) ** torch.arange(16)
     gradients = (torch.linalg.qr(torch.randn(4000, 16, 16))[0] * spectra) @ torch.randn(4000, 16, 48)
-    steps = Muon([{"params": [torch.zeros(1)]}], 0, torch.bfloat16)._orthogonalise(gradients)
+    steps = Muon([{"params": [torch.zeros(1)]}], 0, dtype)._orthogonalise(gradients)
     assert torch.linalg.matrix_norm(steps.float(), 2).max() < 1.3

@@ -1,0 +1,39 @@
+"""Gives Winograd the layers that have a stride, or padding of their own.
+
+With each stride×stride block of pixels stacked as channels, an 11×11 kernel of stride 4 is a 3×3 one of stride 1.
+"""
+
+import math
+from typing import Any
+
+from torch import Tensor
+from torch.nn.functional import pad
+
+from depthcli.ops.layouts import PANEL
+from depthcli.ops.winograd import TO_POINTS, differentiable
+
+
+def fits_space_to_depth(layer: Any, x: Tensor) -> bool:
+    is_square = x.ndim == 4 and len(set(zip(layer.kernel_size, layer.stride, layer.padding, strict=True))) == 1
+    fills_panels = layer.out_channels % PANEL == 0 and layer.in_channels * layer.stride[0] ** 2 > PANEL // 2
+    return is_square and fills_panels and _side(layer) in TO_POINTS and not layer.transposed
+
+
+def _side(layer: Any) -> int:
+    side: int = math.ceil(layer.kernel_size[0] / layer.stride[0])
+    return side
+
+
+def _stacked(maps: Tensor, stride: int, rows: int, columns: int) -> Tensor:
+    """The first `rows` × `columns` blocks, with zeros for what they lack, and for whole panels."""
+    if stride > 1:
+        cells = pad(maps, (0, columns * stride - maps.shape[3], 0, rows * stride - maps.shape[2])).movedim(1, 3)
+        maps = cells.unflatten(2, (-1, stride)).unflatten(1, (-1, stride)).transpose(2, 3).flatten(3).movedim(3, 1)
+    return pad(maps.movedim(1, 3), (0, lacking)).movedim(3, 1) if (lacking := -maps.shape[1] % PANEL) else maps
+
+
+def by_space_to_depth(layer: Any, x: Tensor) -> Tensor:
+    side, stride = _side(layer), layer.stride[0]
+    x = pad(x, layer.padding * 2, "constant" if layer.padding_mode == "zeros" else layer.padding_mode)
+    rows, columns = ((length - layer.kernel_size[0]) // stride + side for length in x.shape[2:])
+    return differentiable(_stacked(x, stride, rows, columns), _stacked(layer.weight, stride, side, side), layer.bias, 0)
