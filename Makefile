@@ -23,8 +23,9 @@ demo: setup
 	$(BIN)/depthcli eval demo/run --data synthetic
 	$(BIN)/depthcli predict docs/room.jpg --model demo/run --format png16,npy,preview,normals,html --out demo/eigen
 
+# One thread each, or the two processes fight over the cores. Tests of threading set their own count.
 test: setup
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: setup
 	$(BIN)/ruff check .

@@ -30,3 +30,14 @@ def brightness(install, tmp_path_factory):
         path, StoredModel(depthcli.ModelCard("brightness", "tests", "depth", fov=63.3), {}, torch.tensor([[1.0, 0, 0]]))
     )
     return path
+import pytest
+import torch
+
+
+@pytest.fixture(autouse=True)
+def two_threads():
+    """With one, files are predicted in turn, and the workers go untested."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
