@@ -30,8 +30,6 @@ def brightness(install, tmp_path_factory):
         path, StoredModel(depthcli.ModelCard("brightness", "tests", "depth", fov=63.3), {}, torch.tensor([[1.0, 0, 0]]))
     )
     return path
-import pytest
-import torch
 
 
 @pytest.fixture(autouse=True)
