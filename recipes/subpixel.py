@@ -19,13 +19,14 @@ from depthcli.data.store import FrameStore
 from depthcli.io.model_file import read_model, write_model
 from depthcli.plugin.models import build_network
 from depthcli.training.config import make_config, read_settings
-from depthcli.training.optimisers import Muon
+from depthcli.training.optimisers import Muon, rate_share
 from depthcli_stereo import STEREO
 from depthcli_stereo.matcher.losses import correction_loss
 from depthcli_stereo.matcher.network import Stereo
 from depthcli_stereo.matcher.subpixel import CUES, describe
 
 BATCHES, STEPS, CROPS, CROP, RATE, SAVE_EVERY = 1200, 8000, 6, (48, 64), 2e-3, 1000
+SCHEDULE = depthcli.Recipe(warmup=30 / STEPS, cooldown=0.8)
 CPU = torch.device("cpu")
 
 
@@ -72,7 +73,7 @@ def main(run: Path, out: Path) -> None:
         correction_loss(stage.correction(cues) - wanted.nan_to_num(), wanted.isfinite()).backward()
         torch.nn.utils.clip_grad_norm_(stage.parameters(), 1)
         for optimiser in optimisers:
-            optimiser.param_groups[0]["lr"] = RATE * min((step + 1) / 30, 1, (STEPS - step) / (0.8 * STEPS))
+            optimiser.param_groups[0]["lr"] = RATE * rate_share(SCHEDULE, step, STEPS)
             optimiser.step()
             optimiser.zero_grad()
         if (step + 1) % SAVE_EVERY == 0:

@@ -49,7 +49,7 @@ def _candidates(disparity: Tensor, *others: Tensor) -> Tensor:
     return torch.cat([interpolate(disparity, scale_factor=2.0, mode="bilinear"), copied], dim=1)
 
 
-def squashed(differences: Tensor) -> Tensor:
+def _squashed(differences: Tensor) -> Tensor:
     """Keeps small differences as they are, and a jump of any height in bounds."""
     return differences / differences.abs().div_(3).add_(1)
 
@@ -58,7 +58,7 @@ def gradients(disparity: Tensor) -> Tensor:
     """(B, 2, h, w) backward differences, from which the network can tell a slanted surface from noise."""
     before = torch.cat([disparity[..., :1], disparity[..., :-1]], dim=3)
     above = torch.cat([disparity[:, :, :1], disparity[:, :, :-1]], dim=2)
-    return squashed(disparity - torch.cat([before, above], dim=1))
+    return _squashed(disparity - torch.cat([before, above], dim=1))
 
 
 class ToHalfSize(nn.Module):
@@ -96,7 +96,7 @@ class ToHalfSize(nn.Module):
         scores = torch.lerp(found[:, :, :3], found[:, :, 1:], (at - below)[:, :, None].to(found.dtype))
 
         smooth = candidates[:, :1]
-        cues = squashed(candidates[:, 1:] - smooth), gradients(smooth), interpolate(probabilities, scale_factor=2.0)
+        cues = _squashed(candidates[:, 1:] - smooth), gradients(smooth), interpolate(probabilities, scale_factor=2.0)
         half = self.first(self.gather(joined(context[0], 2 * scores.flatten(1, 2), *cues)))
         quarter = self.at_quarter(convolve(self.to_quarter, half, convolve(self.context, context[1]), relu=True))
         quarter = self.mix_quarter(self.merge_quarter(self.to_eighth(quarter), quarter))
@@ -133,7 +133,7 @@ class ToFullSize(nn.Module):
         step = residuals[:, :1] * gradient / (0.5 + gradient * gradient)
 
         mismatch = residuals.abs()
-        cues = torch.cat([left, mismatch, step, squashed(candidates[:, 1:] - candidates[:, :1])], dim=1)
+        cues = torch.cat([left, mismatch, step, _squashed(candidates[:, 1:] - candidates[:, :1])], dim=1)
         gather, mix, last = self.layers
         mixed = mix(gather(joined(pixel_unshuffle(cues, 2), gradients(disparity), confidence)))
         corrections, logits = convolve(last, mixed, shuffle=2).float().chunk(2, dim=1)
