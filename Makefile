@@ -33,11 +33,13 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The shipped dino, into runs/dino-3.
+# The shipped dino, into runs/dino-4.
 dino: setup
 	$(BIN)/depthcli train --config recipes/dino-1.toml --out runs/dino-1 --devices 2 --resume
 	$(BIN)/depthcli train --config recipes/dino-2.toml --out runs/dino-2 --resume
 	$(BIN)/depthcli train --config recipes/dino-3.toml --out runs/dino-3 --resume
+	$(BIN)/python recipes/distil.py runs/teacher
+	$(BIN)/depthcli train --config recipes/dino-4.toml --out runs/dino-4 --resume
 
 # What a GPU machine with no network is likely to lack. Copy build/wheels there with the rest.
 GPU_PYTHON ?= 3.12

@@ -1,0 +1,48 @@
+"""Trains a large teacher, and has it label photos for dino's last stage: python recipes/distil.py runs/teacher"""
+
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+import depthcli
+from depthcli.cli.tuning import keep_freed_memory
+
+RECIPES = Path(__file__).parent
+DATA = RECIPES.parent / "data"
+STRIDES = {"camvid": 3, "photos/outdoor": 3, "photos/subjects": 4}
+"""The teacher sees only every so many of these frames, since a CPU takes a second to encode one."""
+
+
+def thin_out() -> None:
+    for name, stride in STRIDES.items():
+        for folder in filter(Path.is_dir, (DATA / name).iterdir()):
+            thinned = DATA / "thinned" / name / folder.name
+            thinned.mkdir(parents=True, exist_ok=True)
+            for file in sorted(folder.iterdir())[::stride]:
+                shutil.copyfile(file, thinned / file.name)
+
+
+def label(photos: list[Path], run: Path, out: Path) -> None:
+    """As `relative` even in rooms: without the camera, the teacher's metres are a guess."""
+    for part in ("images", "relative", "sky"):
+        (out / part).mkdir(parents=True, exist_ok=True)
+    for number, (photo, result) in enumerate(zip(photos, depthcli.load(run).predict_many(photos), strict=True)):
+        sky = result.fields["sky"]
+        shutil.copyfile(photo, out / f"images/{number}{photo.suffix}")
+        np.save(out / f"relative/{number}.npy", np.where(sky, np.float32(0), result.values))
+        Image.fromarray(sky).save(out / f"sky/{number}.png")
+
+
+def main(run: Path) -> None:
+    keep_freed_memory()
+    thin_out()
+    depthcli.train(config=RECIPES / "teacher.toml", out=run, resume=True)
+    streets = [frame.image for frame in depthcli.open_dataset("camvid", DATA / "thinned/camvid").frames]
+    label([*sorted((DATA / "osie").glob("*.jpg")), *streets], run, DATA / "distilled")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
