@@ -37,11 +37,13 @@ def label(photos: list[Path], run: Path, out: Path) -> None:
 
 
 def main(run: Path) -> None:
+    if not (photos := sorted((DATA / "osie").glob("*.jpg"))):
+        sys.exit(f"{DATA / 'osie'} holds no photos. docs/models.md says where they come from.")
     keep_freed_memory()
     thin_out()
     depthcli.train(config=RECIPES / "teacher.toml", out=run, resume=True)
     streets = [frame.image for frame in depthcli.open_dataset("camvid", DATA / "thinned/camvid").frames]
-    label([*sorted((DATA / "osie").glob("*.jpg")), *streets], run, DATA / "distilled")
+    label([*photos, *streets], run, DATA / "distilled")
 
 
 if __name__ == "__main__":
