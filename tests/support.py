@@ -107,9 +107,8 @@ def tiny_dinov2(folder="encoder", **settings):
 
     torch.manual_seed(0)
     sizes = {"hidden_size": 32, "num_hidden_layers": 4, "num_attention_heads": 2, "image_size": 70, "patch_size": 14}
-    transformers.Dinov2Model(transformers.Dinov2Config(**sizes, initializer_range=0.1, **settings)).save_pretrained(
-        folder
-    )
+    config = transformers.Dinov2Config(initializer_range=0.1, **sizes | settings)
+    transformers.Dinov2Model(config).save_pretrained(folder)
     return folder
 
 

@@ -101,6 +101,15 @@ def test_lora_weights_train_merge_and_carry_over():
         depthcli.load("quick", encoder=tiny_dinov2("other", layerscale_value=0.9))
 
 
+@pytest.mark.parametrize(("had", "has"), [(1, 8), (9, 9)])
+def test_the_full_recipe_keeps_all_the_lora_of_the_model_that_it_starts_from(had, has):
+    options = {"encoder": tiny_dinov2(num_hidden_layers=9), "adapted_layers": had}
+    one_step = DINO_RUN | {"recipe": "full", "steps": 1}
+    depthcli.train("dino", out="parent", model_options=options, **one_step)
+    depthcli.train("dino", out="child", init="parent", **one_step)
+    assert sum(name.endswith("qkv.up") for name in load_file("child/model.safetensors")) == has
+
+
 def test_a_resnet_encoder_trains_stays_out_of_the_model_file_and_exports():
     transformers.ResNetModel(
         transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8, 8, 16, 16], depths=[1] * 4)
