@@ -1,7 +1,7 @@
 """The pinhole camera, and a stereo pair of them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Self
 
 import numpy as np
@@ -26,6 +26,11 @@ class Camera:
     cy: float
     width: int
     height: int
+
+    def __post_init__(self) -> None:
+        # numpy's own scalars would promote float32 maps to float64, which OpenCV refuses.
+        for field in fields(self):
+            object.__setattr__(self, field.name, np.asarray(getattr(self, field.name)).item())
 
     @classmethod
     def centred(cls, focal: float, size: Size) -> Self:

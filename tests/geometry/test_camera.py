@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from depthcli import Camera, DepthcliError, depth_from_disparity
+from depthcli.metrics.geometry import steadiness
 
 
 def test_resizing_gives_scannets_depth_camera():
@@ -16,6 +17,11 @@ def test_cropping_and_subsampling_keep_each_point_where_it_was():
         camera.cropped(5, 7, (20, 10)).back_project(depth[7:17, 5:25]), points[7:17, 5:25], atol=1e-6
     )
     np.testing.assert_allclose(camera.subsampled(3).back_project(depth[::3, ::3]), points[::3, ::3], atol=1e-6)
+
+
+def test_a_camera_of_numpys_numbers_works_as_one_of_pythons():
+    camera, wall = Camera(*np.array([50.0, 50, 15.5, 11.5]), *np.array([32, 24])), np.ones((24, 32), np.float32)
+    assert steadiness(wall, 1.1 * wall, np.eye(4), camera)["scale_jump"] == pytest.approx(9.53, abs=0.01)
 
 
 def test_field_of_view():
