@@ -33,13 +33,15 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The shipped dino, into runs/dino-4.
+# The shipped dino, into runs/dino.safetensors.
 dino: setup
 	$(BIN)/depthcli train --config recipes/dino-1.toml --out runs/dino-1 --devices 2 --resume
 	$(BIN)/depthcli train --config recipes/dino-2.toml --out runs/dino-2 --resume
 	$(BIN)/depthcli train --config recipes/dino-3.toml --out runs/dino-3 --resume
 	$(BIN)/python recipes/distil.py runs/teacher
 	$(BIN)/depthcli train --config recipes/dino-4.toml --out runs/dino-4 --resume
+	$(BIN)/depthcli train --config recipes/dino-5.toml --out runs/dino-5 --devices 2 --resume
+	$(BIN)/python recipes/average.py runs/dino-4 runs/dino-5 runs/dino.safetensors
 
 # What a GPU machine with no network is likely to lack. Copy build/wheels there with the rest.
 GPU_PYTHON ?= 3.12

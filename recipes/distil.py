@@ -1,4 +1,4 @@
-"""Trains a large teacher, and has it label photos for dino's last stage: python recipes/distil.py runs/teacher"""
+"""Trains a large teacher, and has it label photos for dino's last stages: python recipes/distil.py runs/teacher"""
 
 import shutil
 import sys
