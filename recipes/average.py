@@ -11,7 +11,7 @@ from depthcli.io.model_file import read_model, write_model
 
 
 def main(start: Path, run: Path, out: Path) -> None:
-    before, after = (read_model(folder / "model.safetensors") for folder in (start, run))
+    before, after = read_model(start), read_model(run)
     # LoRA that the run added began with an `up` of zero.
     added = {name: 0 * weight if name.endswith(".up") else weight for name, weight in after.weights.items()}
     weights = {name: (weight + after.weights[name]) / 2 for name, weight in (added | before.weights).items()}
