@@ -21,7 +21,7 @@ TABLES = ("model_options", "data_options")
 MAY_CHANGE = {"epochs", "steps", "save_every", "root", "accumulate", "validate_every", "precision"}
 RUN_OPTIONS = (
     Option("recipe", "default", "The named set of defaults to start from."),
-    Option("init", None, "Start from this model's weights, at a fifth of the usual --lr.", str),
+    Option("init", None, "Start from this model's weights and size, at a fifth of the usual --lr.", str),
     Option("seed", 0, "Seeds the weights, the order of frames and the augmentation.", minimum=0, maximum=2**32 - 1),
     Option("save_every", 0, "Also save after this many steps, not only after each epoch.", minimum=0),
     Option(

@@ -97,11 +97,13 @@ def plan_run(given: Mapping[str, Any], out: str | Path | None, resume: bool) -> 
         return config, folder
     config = make_config(given)
     if config.init:  # its weights fit only the options that it was built with
-        options = saved_options(config.spec, _initial(config.init, config).card, config.init)
+        card = _initial(config.init, config).card
+        options = saved_options(config.spec, card, config.init)
         for name, value in recipes_of(config.spec)[config.recipe_name].options.items():
             # A recipe may add layers, but with fewer some weights would have no place.
             options[name] = max(value, options.get(name) or value) if type(value) is int else value
-        config = make_config(overlay({"model_options": options, "lr": config.recipe.lr / GENTLER}, given))
+        inherited = {"model_options": options, "size": card.size, "lr": config.recipe.lr / GENTLER}
+        config = make_config(overlay(inherited, given))
     return config, folder
 
 

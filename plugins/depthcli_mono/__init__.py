@@ -32,6 +32,7 @@ DINO = ModelSpec(
             formerly="snapped",
         ),
         Option("encoder_checksum", None, "", str),
+        Option("probe", False, ""),
     ),
     recipe=DINO_QUICK,
     other_recipes={"full": DINO_FULL},

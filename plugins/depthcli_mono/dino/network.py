@@ -58,13 +58,23 @@ class Dino(Network):
     fetched = ("encoder.model",)
 
     def __init__(
-        self, encoder: str, encoder_checksum: str | None, adapted_layers: int, tune: bool, sky: bool, edges: str
-    ) -> None:
+        self, encoder: str, encoder_checksum: str | None, adapted_layers: int, tune: bool, sky: bool, edges: str,
+        probe: bool,
+    ) -> None:  # fmt: skip
         super().__init__()
         self.encoder = _load_encoder(encoder, adapted_layers, tune)
         self.encoder_checksum = check_encoder(encoder, encoder_checksum)
         self.decoder = Decoder(self.encoder.channels, sky)
         self.tune, self.edges, self.describes = tune, edges, True
+        self.probe: nn.Linear | None = None
+        """Estimates `glance` from the adapted class tokens, and so saves a pass. It fits one set of LoRA weights."""
+        if probe and not tune and isinstance(self.encoder, VisionTransformer):
+            self.probe = nn.Linear(self.encoder.channels, self.encoder.width).requires_grad_(False)
+            self.encoder.always_adapt()
+
+    def load_own_weights(self, weights: dict[str, Tensor], source: object) -> None:
+        outdated = () if self.probe else ("probe.",)
+        super().load_own_weights({name: w for name, w in weights.items() if not name.startswith(outdated)}, source)
 
     def begin_step(self, progress: float) -> None:
         self.describes = not self.tune or progress == 0 or bool(torch.rand(()) < DESCRIBED_SHARE)
@@ -73,7 +83,7 @@ class Dino(Network):
         return self.describes
 
     def amend_card(self, card: ModelCard) -> ModelCard:
-        options = card.options | {"encoder_checksum": self.encoder_checksum}
+        options = card.options | {"encoder_checksum": self.encoder_checksum, "probe": self.probe is not None}
         return replace(card, options=options, edges=self.edges, ood_threshold=self.encoder.ood_threshold)
 
     def place(self, device: torch.device, dtype: torch.dtype) -> Self:
@@ -90,11 +100,14 @@ class Dino(Network):
         features = self.encoder.begin(image)
         if self.training and not self.describes:
             return pad(features, (0, 0, 0, 1))
-        # Half the size is enough to tell a room from a street, at a quarter of the cost.
-        glance = [(side // PATCH + 1) // 2 * PATCH for side in image.shape[2:]]
-        descriptor = self.encoder.describe(interpolate(image, glance, mode="bilinear")).to(features.dtype)
+        descriptor = (self.probe(features[:, 0].float()) if self.probe else self.glance(image)).to(features.dtype)
         # The descriptor rides in one more row, so that it is cached with the features.
         return torch.cat([features, pad(descriptor, (0, features.shape[2] - self.encoder.width))[:, None]], dim=1)
+
+    def glance(self, image: Tensor) -> Tensor:
+        """The descriptor. Half the size is enough to tell a room from a street, at a quarter of the cost."""
+        size = [(side // PATCH + 1) // 2 * PATCH for side in image.shape[2:]]
+        return self.encoder.describe(interpolate(image, size, mode="bilinear"))
 
     def forward(self, views: Views) -> Output:
         assert views.features is not None

@@ -52,8 +52,9 @@ class LoraLinear(Frozen):
         self.down = nn.Parameter(torch.randn(LORA_RANK, inputs) / inputs**0.5) if adapted else None
         self.up = nn.Parameter(torch.zeros(outputs, LORA_RANK)) if adapted else None
         self.merged: Tensor | None = None
-        self.quantised: dict[str, Int8Linear] = {}
-        """The plain weight, and with LoRA the merged one. For training LoRA, also the plain one transposed."""
+        self.always_adapts = False
+        self.quantised: dict[str, Int8Linear] | None = None
+        """In int8, the forms of the weight that have been asked for: plain, merged with LoRA, or transposed."""
 
     @property
     def learns(self) -> bool:
@@ -65,7 +66,7 @@ class LoraLinear(Frozen):
         return super().train(mode)
 
     def quantise(self) -> None:
-        self.quantised = {"plain": Int8Linear(self.weight, self.bias)}
+        self.quantised = {} if self.always_adapts else {"plain": Int8Linear(self.weight, self.bias)}
         if self.learns:
             self.quantised["transposed"] = Int8Linear(self.weight.T, torch.zeros(self.weight.shape[1]))
         elif self.up is None:
@@ -79,7 +80,7 @@ class LoraLinear(Frozen):
     def forward(self, x: Tensor, adapt: bool, activate: bool = False) -> Tensor:
         if adapt and self.learns and torch.is_grad_enabled() and not torch.compiler.is_exporting():
             y = self._learning(x.flatten(0, 1)).unflatten(0, x.shape[:2])
-        elif self.quantised:
+        elif self.quantised is not None:
             return self._in_int8(adapt)(x, gelu=activate)
         else:
             y = self._in_floats(x, adapt)
@@ -88,7 +89,7 @@ class LoraLinear(Frozen):
     def _learning(self, x: Tensor) -> Tensor:
         assert self.up is not None and self.down is not None
         self.merged = None  # LoRA's weights are about to change
-        if self.quantised:
+        if self.quantised is not None:
             self.quantised.pop("merged", None)
             frozen = self.quantised["plain"], self.quantised["transposed"]
             return Int8LowRank.apply(x, self.down, self.up * LORA_GAIN, *frozen)
@@ -96,6 +97,7 @@ class LoraLinear(Frozen):
         return torch.addmm(linear(x, self.weight, self.bias), linear(x, self.down), self.up.T * LORA_GAIN)
 
     def _in_int8(self, adapt: bool) -> Int8Linear:
+        assert self.quantised is not None
         if not adapt or self.up is None:
             return self.quantised["plain"]
         if "merged" not in self.quantised:
@@ -105,7 +107,7 @@ class LoraLinear(Frozen):
     def _in_floats(self, x: Tensor, adapt: bool) -> Tensor:
         if not adapt or self.down is None or self.up is None:
             return _linear(x, self.weight, self.bias)
-        if torch.compiler.is_exporting():  # merged, it would be in the file twice: the descriptor needs it plain
+        if torch.compiler.is_exporting() and not self.always_adapts:  # merged too, it would be in the file twice
             return linear(x, self.weight, self.bias) + linear(linear(x, self.down), self.up * LORA_GAIN)
         if self.merged is None:
             self.merged = self._merge()
@@ -145,7 +147,7 @@ class Layer(Frozen):
         """(B, tokens, width), in and out."""
         width = x.shape[-1:]
         qkv = self.qkv(layer_norm(x, width, self.norms[0], self.norms[1], self.epsilon), adapt)
-        if self.qkv.quantised and not qkv.requires_grad:
+        if self.qkv.quantised is not None and not qkv.requires_grad:
             attended = int8_attention(qkv, self.heads)
         else:
             attended = _attend(*qkv.unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)).transpose(1, 2).flatten(2)
@@ -208,6 +210,12 @@ class VisionTransformer(Frozen):
             module.quantise()
         return True
 
+    def always_adapt(self) -> None:
+        """Promises that `describe` is not called, which saves keeping each weight with and without LoRA."""
+        for module in self.modules():
+            if isinstance(module, LoraLinear):
+                module.always_adapts = module.up is not None
+
     def begin(self, image: Tensor) -> Tensor:
         """The frozen layers: (B, 1 + patches, C) with the taps so far, and the stream if layers remain."""
         x, taps = self._run(self._embed(image), 0, self.frozen_depth)
@@ -234,7 +242,7 @@ class VisionTransformer(Frozen):
         positions = resize(self.positions, rows, columns)
         if image.is_cuda and torch.cuda.is_current_stream_capturing():
             self.read_by_graphs.append(positions)
-        x = linear(patches.flatten(3).flatten(1, 2), self.patch_weight, self.patch_bias) + positions
+        x = _linear(patches.flatten(3).flatten(1, 2), self.patch_weight, self.patch_bias) + positions
         return torch.cat([self.class_token.expand(x.shape[0], -1, -1), x], dim=1)
 
     def _run(self, x: Tensor, start: int, end: int) -> tuple[Tensor, list[Tensor]]:
