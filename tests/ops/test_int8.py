@@ -36,6 +36,17 @@ def test_the_largest_products_do_not_saturate():
     assert error(Int8Linear(weight, torch.zeros(64))(x), linear(x, weight)) < 0.01
 
 
+@pytest.mark.parametrize("size", [1e-24, 1, 1e24])
+@pytest.mark.parametrize("kept", [1, 0.5, 0.2, 0.05])
+def test_inputs_that_line_up_with_their_weights_do_not_overflow(kept, size):
+    torch.manual_seed(0)
+    signs = torch.where(torch.rand(256, 128) < torch.rand(256, 1), 1.0, -1.0)
+    weight = signs * (torch.rand(256, 128) < kept) * torch.rand(256, 128) ** torch.rand(256, 1)
+    x = torch.cat([weight, -weight])
+    found, expected = Int8Linear(weight, torch.zeros(256))(x * size) / size, linear(x, weight)
+    assert ((found - expected).abs() <= 0.03 * x.norm(dim=1, keepdim=True) * weight.norm(dim=1) + 1e-6).all()
+
+
 @pytest.mark.parametrize("tokens", [1, 13, 64, 130])
 def test_attention_is_close_and_the_same_on_any_number_of_threads(tokens):
     torch.manual_seed(0)
