@@ -1,4 +1,4 @@
-"""Trains a large teacher, and has it label photos for dino's last stages: python recipes/distil.py runs/teacher"""
+"""Trains a large teacher, and has it label photos for two of dino's stages: python recipes/distil.py runs/teacher"""
 
 import shutil
 import sys
@@ -25,25 +25,31 @@ def thin_out() -> None:
                 shutil.copyfile(file, thinned / file.name)
 
 
-def label(photos: list[Path], run: Path, out: Path) -> None:
-    """As `relative` even in rooms: without the camera, the teacher's metres are a guess."""
+def label(photos: list[Path], model: Path, out: Path, size: int | None = None) -> None:
+    """As `relative` even in rooms: without the camera, the model's metres are a guess."""
     for part in ("images", "relative", "sky"):
         (out / part).mkdir(parents=True, exist_ok=True)
-    for number, (photo, result) in enumerate(zip(photos, depthcli.load(run).predict_many(photos), strict=True)):
+    results = depthcli.load(model).predict_many(photos, size=size)
+    for number, (photo, result) in enumerate(zip(photos, results, strict=True)):
         sky = result.fields["sky"]
         shutil.copyfile(photo, out / f"images/{number}{photo.suffix}")
         np.save(out / f"relative/{number}.npy", np.where(sky, np.float32(0), result.values))
         Image.fromarray(sky).save(out / f"sky/{number}.png")
 
 
-def main(run: Path) -> None:
+def unlabelled_photos() -> list[Path]:
     if not (photos := sorted((DATA / "osie").glob("*.jpg"))):
         sys.exit(f"{DATA / 'osie'} holds no photos. docs/models.md says where they come from.")
+    streets = list(depthcli.open_dataset("camvid", DATA / "camvid"))[:: STRIDES["camvid"]]
+    return [*photos, *(frame.image for frame in streets)]
+
+
+def main(run: Path) -> None:
+    photos = unlabelled_photos()
     keep_freed_memory()
     thin_out()
     depthcli.train(config=RECIPES / "teacher.toml", out=run, resume=True)
-    streets = [frame.image for frame in depthcli.open_dataset("camvid", DATA / "thinned/camvid").frames]
-    label([*photos, *streets], run, DATA / "distilled")
+    label(photos, run, DATA / "distilled")
 
 
 if __name__ == "__main__":

@@ -18,17 +18,18 @@ from depthcli.inference.runtime import TorchRuntime, as_batch
 from depthcli.io.model_file import read_model, write_model
 
 DATA = Path(__file__).parent.parent / "data"
-SOURCES = (("nyu", "nyu"), *(("folder", name) for name in ("distilled", "photos/travel", "photos/subjects")))
+SOURCES = (("nyu", "nyu"), *(("folder", name) for name in ("relabelled", "photos/travel", "photos/subjects")))
+STRIDE = 2
 RIDGE = 0.3
 """Times the number of inputs, which are standardised."""
 
 
 @torch.no_grad()
 def observe(runtime: TorchRuntime) -> tuple[Tensor, Tensor]:
-    """The class tokens of each training photo, and its descriptor."""
+    """The class tokens of training photos, and their descriptors."""
     tokens, descriptors = [], []
     for name, folder in SOURCES:
-        for frame in depthcli.open_dataset(name, DATA / folder).split("train"):
+        for frame in depthcli.open_dataset(name, DATA / folder).split("train")[::STRIDE]:
             photo = frame.read_image()
             photo = resize_image(photo, runtime.input_size(photo.shape[1::-1], None))
             image = depthcli.imagenet_scaled(as_batch(photo, runtime.device))
