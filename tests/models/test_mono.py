@@ -110,6 +110,29 @@ def test_the_full_recipe_keeps_all_the_lora_of_the_model_that_it_starts_from(had
     assert sum(name.endswith("qkv.up") for name in load_file("child/model.safetensors")) == has
 
 
+def test_a_probe_lasts_only_as_long_as_the_lora_that_it_was_fitted_to():
+    one_step = DINO_RUN | {"steps": 1}
+    options = {"encoder": tiny_dinov2(), "adapted_layers": 2, "probe": True}
+    depthcli.train("dino", out="probed", model_options=options, **one_step)
+    depthcli.train("dino", out="quick", init="probed", **one_step)
+    depthcli.train("dino", out="tuned", init="quick", recipe="full", **one_step)
+    depthcli.train("dino", out="again", init="tuned", **one_step)
+    probes = [
+        load_file(f"{run}/model.safetensors").get("probe.weight") for run in ("probed", "quick", "tuned", "again")
+    ]
+    assert torch.equal(*probes[:2]) and probes[2:] == [None, None]
+    assert depthcli.export_onnx("quick", "m.onnx") < 5e-3
+
+
+@pytest.mark.parametrize(("given", "size"), [({}, (56, 42)), ({"size": "70x56"}, (70, 56))])
+def test_fine_tuning_keeps_the_input_size_unless_given_another(given, size):
+    one_step = DINO_RUN | {"steps": 1}
+    depthcli.train("dino", out="parent", model_options={"encoder": tiny_dinov2()}, **one_step)
+    del one_step["size"]
+    depthcli.train("dino", out="child", init="parent", **one_step | given)
+    assert depthcli.load("child").card.size == size
+
+
 def test_a_resnet_encoder_trains_stays_out_of_the_model_file_and_exports():
     transformers.ResNetModel(
         transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8, 8, 16, 16], depths=[1] * 4)
@@ -163,6 +186,13 @@ def test_the_shipped_weights_measure_rooms_and_only_rooms(cli, name):
         np.abs(np.load(f"o/{index}.depth.npy") / frame.read_target() - 1).mean() for index, frame in enumerate(frames)
     ]
     assert np.mean(errors) < 0.2
+
+
+def test_the_shipped_probe_judges_images_as_the_plain_encoder_does():
+    models = depthcli.load("dino"), depthcli.load("dino", probe=False)
+    for image in (meadow(), room((640, 480)).read_image(), Path(__file__).parents[2] / "docs/room.jpg"):
+        estimated, plain = (model.predict(image) for model in models)
+        assert estimated.kind == plain.kind and 0 < abs(estimated.familiarity - plain.familiarity) < 0.12
 
 
 def test_dino_follows_the_focal_length():
