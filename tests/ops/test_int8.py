@@ -94,7 +94,7 @@ def test_lora_gets_nearly_the_gradients_of_float32():
 
 
 def test_after_an_int8_step_dino_predicts_with_its_new_weights():
-    network = load_model("dino", {}).network
+    network = load_model("dino", {"tune": True}).network
     image, intrinsics = torch.rand(1, 3, 56, 56), torch.tensor([[[50.0, 0, 28], [0, 50, 28], [0, 0, 1]]])
 
     @torch.no_grad()
