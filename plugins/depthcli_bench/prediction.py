@@ -61,7 +61,7 @@ def a_large_photo(folder: Path, device: torch.device) -> Iterator[Comparison]:
     image = write_photo(folder / "photo.jpg", size)
 
     def script() -> None:
-        small = ours.predict(Image.open(image).resize((336, 224))).values
+        small = ours.predict(Image.open(image).resize(ours.runtime.input_size(size, None))).values
         depth = np.asarray(Image.fromarray(small).resize(size, Image.Resampling.BILINEAR))
         Image.fromarray((1000 * depth).astype(np.uint16)).save(folder / "depth.png")
         Image.fromarray(colormaps["inferno"](depth / depth.max(), bytes=True)[..., :3]).save(folder / "preview.png")
