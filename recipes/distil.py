@@ -37,19 +37,19 @@ def label(photos: list[Path], model: Path, out: Path, size: int | None = None) -
         Image.fromarray(sky).save(out / f"sky/{number}.png")
 
 
-def unlabelled_photos() -> list[Path]:
+def osie_photos() -> list[Path]:
     if not (photos := sorted((DATA / "osie").glob("*.jpg"))):
         sys.exit(f"{DATA / 'osie'} holds no photos. docs/models.md says where they come from.")
-    streets = list(depthcli.open_dataset("camvid", DATA / "camvid"))[:: STRIDES["camvid"]]
-    return [*photos, *(frame.image for frame in streets)]
+    return photos
 
 
 def main(run: Path) -> None:
-    photos = unlabelled_photos()
+    photos = osie_photos()
     keep_freed_memory()
     thin_out()
     depthcli.train(config=RECIPES / "teacher.toml", out=run, resume=True)
-    label(photos, run, DATA / "distilled")
+    streets = [frame.image for frame in depthcli.open_dataset("camvid", DATA / "thinned/camvid").frames]
+    label([*photos, *streets], run, DATA / "distilled")
 
 
 if __name__ == "__main__":

@@ -3,12 +3,14 @@
 import sys
 from pathlib import Path
 
-from distil import DATA, label, unlabelled_photos
+from distil import DATA, STRIDES, label, osie_photos
 
+import depthcli
 from depthcli.cli.tuning import keep_freed_memory
 
 SIZE = 504
 
 if __name__ == "__main__":
     keep_freed_memory()
-    label(unlabelled_photos(), Path(sys.argv[1]), DATA / "relabelled", SIZE)
+    streets = [frame.image for frame in depthcli.open_dataset("camvid", DATA / "camvid")][:: STRIDES["camvid"]]
+    label([*osie_photos(), *streets], Path(sys.argv[1]), DATA / "relabelled", SIZE)
