@@ -26,7 +26,11 @@ REPORT = "build.json"
 HOST_FLAGS = "-std=c++17 -O3 -fPIC -fvisibility=hidden -fno-math-errno -fno-trapping-math -Wall"
 OLDEST_TORCH = "-DTORCH_TARGET_VERSION=0x020b000000000000"  # 2.11
 X86_KERNELS = {"avx512": "-mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma", "avx2": "-mavx2 -mfma"}
-INT8_KERNELS = {"vnni": X86_KERNELS["avx512"] + " -mavx512vnni", "avx2": X86_KERNELS["avx2"]}
+INT8_KERNELS = {
+    "vnni": X86_KERNELS["avx512"] + " -mavx512vnni",
+    "avx_vnni": X86_KERNELS["avx2"] + " -DDEPTHCLI_AVX_VNNI",
+    "avx2": X86_KERNELS["avx2"],
+}
 # Machine code for Turing to Hopper, and PTX that the driver compiles for anything newer.
 CUDA_TARGETS = (
     "-gencode=arch=compute_75,code=sm_75 -gencode=arch=compute_80,code=sm_80 "

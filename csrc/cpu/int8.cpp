@@ -4,33 +4,86 @@
 // Sums are exact integers and each row is handled alone, so the bits do not depend on the number of threads.
 #include "int8.h"
 
-#include "int8_band.h"
 #include "kernels.h"
+
+#if defined(__AVX512VNNI__) || (defined(DEPTHCLI_AVX_VNNI) && __has_include(<avxvnniintrin.h>))
+#include "int8_vnni.h"
+#else
+#include "int8_avx2.h"
+#endif
 
 namespace depthcli::int8 {
 namespace {
 
-// To about one part in ten thousand.
+constexpr int kTileOutputs = kVectors * kLanes;
+static_assert(kBandRows % kRows == 0 && kGroup % kTileOutputs == 0);
+
+int64_t rounded_up(int64_t count, int64_t multiple) { return (count + multiple - 1) / multiple * multiple; }
+
+// For x up to 60, to about one part in ten thousand.
 DEPTHCLI_INLINE V exp2(V x) {
-  x = larger(smaller(x, V{} + 60), V{} - 60);
+  x = larger(x, V{} - 60);
   const V rounded = x + kRounder, rest = x - (rounded - kRounder);
   const V power = 1.0f + rest * (0.69328293f + rest * (0.24221097f + rest * 0.05500893f));
   return V(I(power) + (I(rounded) << 23));
 }
 
-DEPTHCLI_INLINE V gelu(V x) { return x / (1.0f + exp2(x * (-2.3022082f - 0.1029432f * x * x))); }
+DEPTHCLI_INLINE V gelu(V x) { return x / (1.0f + exp2(smaller(x * (-2.3022082f - 0.1029432f * x * x), V{} + 60))); }
+
+// A vector of outputs, from `first` on.
+template <class Weight>
+DEPTHCLI_INLINE void pack_outputs(const Packed packed, int64_t first, Weight weight) {
+  const V scales = Band::weight_scales(packed.inputs, weight) + 1e-30f, inverses = 1 / scales;
+  int32_t* const column = packed.quads + first / kPanel * (packed.inputs / 4 * kPanel) + first % kPanel;
+  V sums{};
+  for (int64_t quad = 0; quad < packed.inputs / 4; ++quad) {
+    store(column + quad * kPanel, quads_of([&](int byte) {
+            const V rounded = (weight(quad / 16 * kGroup + 16 * byte + quad % 16) * inverses + kRounder) - kRounder;
+            sums += rounded;
+            return rounded;
+          }));
+  }
+  store(packed.scales + first, scales), store(packed.sums + first, sums * scales);
+}
+
+// Into a lane of `columns` for each row.
+void transpose(const float* rows, int64_t count, int64_t stride, int64_t inputs, V* columns) {
+  for (int64_t at = 0; at < inputs; ++at) {
+    V column{};
+    DEPTHCLI_UNROLL for (int lane = 0; lane < kLanes; ++lane) {
+      column[lane] = rows[smaller<int64_t>(lane, count - 1) * stride + at];
+    }
+    columns[at] = column;
+  }
+}
 
 void pack(const float* weights, const float* gains, const Packed& packed) {
-  parallel(packed.outputs, kPanel, [&](int64_t begin, int64_t end) {
-    for (int64_t output = begin; output < end; ++output) {
-      const float* row = weights + output * packed.inputs;
-      auto weight = [&](int64_t at) { return load(row + at) / load(gains + at); };
-      pack_output(packed, output, weight, Band::least_scale(packed.inputs, weight));
+  parallel(packed.outputs / kPanel, 1, [&](int64_t begin, int64_t end) {
+    const Zeros<V> columns(packed.inputs);
+    for (int64_t first = begin * kPanel; first < end * kPanel; first += kLanes) {
+      transpose(weights + first * packed.inputs, kLanes, packed.inputs, packed.inputs, &columns[0]);
+      for (int64_t at = 0; at < packed.inputs; ++at) columns[at] /= gains[at];
+      pack_outputs(packed, first, [&](int64_t at) { return columns[at]; });
     }
   });
 }
 
-template <bool kGelu>
+void take_normalised(Band& band, int64_t row, const float* x, const Linear& job) {
+  const int64_t inputs = job.weights.inputs;
+  V sums[2]{}, squares[2]{};
+  for (int64_t at = 0; at < inputs; at += 2 * kLanes) sums[0] += load(x + at), sums[1] += load(x + at + kLanes);
+  const float mean = total(sums[0] + sums[1]) / inputs;
+  for (int64_t at = 0; at < inputs; at += 2 * kLanes) {
+    const V a = load(x + at) - mean, b = load(x + at + kLanes) - mean;
+    squares[0] += a * a, squares[1] += b * b;
+  }
+  const float inverse = 1 / std::sqrt(total(squares[0] + squares[1]) / inputs + job.epsilon);
+  band.take(row, [=, norm = job.norm, gains = job.gains](int64_t at) {
+    return ((load(x + at) - mean) * inverse * load(norm + at) + load(norm + inputs + at)) * load(gains + at);
+  });
+}
+
+template <bool kGelu, bool kSkip>
 void linear_rows(const Linear job, int64_t begin, int64_t end) {
   const int64_t inputs = job.weights.inputs, outputs = job.weights.outputs;
   Band band(inputs);
@@ -38,81 +91,76 @@ void linear_rows(const Linear job, int64_t begin, int64_t end) {
     const int64_t rows = smaller(kBandRows, end - top);
     for (int64_t row = 0; row < rows; ++row) {
       const float* x = job.x + (top + row) * inputs;
-      band.take(row, [=](int64_t at) { return load(x + at) * load(job.gains + at); });
+      if (job.norm) {
+        take_normalised(band, row, x, job);
+      } else {
+        band.take(row, [=](int64_t at) { return load(x + at) * load(job.gains + at); });
+      }
     }
-    band.times(rows, job.weights, [=](int64_t row, int64_t at, V results) {
-      const V y = results + load(job.bias + at);
-      store(job.y + (top + row) * outputs + at, kGelu ? gelu(y) : y);
+    band.times(rows, job.weights, [=](int64_t row, int64_t output, V results) {
+      const int64_t at = (top + row) * outputs + output;
+      const V sum = results + load(job.bias + output), y = kGelu ? gelu(sum) : sum;
+      store(job.y + at, kSkip ? load(job.skip + at) + load(job.layer_scale + output) * y : y);
     });
   }
 }
 
 void linear(const Linear& job) {
-  parallel(job.rows, kRows, [&](int64_t begin, int64_t end) {
-    (job.gelu ? linear_rows<true> : linear_rows<false>)(job, begin, end);
-  });
+  const auto rows = job.skip ? (job.gelu ? linear_rows<true, true> : linear_rows<false, true>)
+                             : (job.gelu ? linear_rows<true, false> : linear_rows<false, false>);
+  parallel(job.rows, kRows, [&](int64_t begin, int64_t end) { rows(job, begin, end); });
 }
 
 // One head's keys and values, packed as weights.
 class Head {
  public:
-  Head(int64_t tokens, int64_t stride)
-      : tokens_(tokens), stride_(stride), padded_((tokens + kGroup - 1) / kGroup * kGroup) {}
+  Head(int64_t tokens, int64_t stride) : tokens_(tokens), stride_(stride), padded_(rounded_up(tokens, kGroup)) {}
 
   void take(const float* keys, const float* values) {
     float key_means[kGroup];
     average(keys, key_means), average(values, value_means_);
-    for (int64_t token = 0; token < tokens_; ++token) {
-      pack_output(keys_, token, [&](int64_t at) { return load(keys + token * stride_ + at) - load(key_means + at); });
+    for (int64_t first = 0; first < tokens_; first += kLanes) {
+      transpose(keys + first * stride_, tokens_ - first, stride_, kGroup, &columns_[0]);
+      pack_outputs(keys_, first, [&](int64_t at) { return columns_[at] - key_means[at]; });
     }
-    for (int64_t first = 0; first < kGroup; first += kPanel) {
-      for (int64_t token = 0; token < tokens_; ++token) {
-        for (int64_t at = 0; at < kPanel; ++at) {
-          transposed_[at * padded_ + token] = values[token * stride_ + first + at] - value_means_[first + at];
-        }
-      }
-      for (int64_t channel = 0; channel < kPanel; ++channel) {
-        pack_output(values_, first + channel, [&](int64_t at) { return load(&transposed_[channel * padded_ + at]); });
-      }
+    for (int64_t first = 0; first < kGroup; first += kLanes) {
+      const V means = load(value_means_ + first);
+      for (int64_t at = 0; at < tokens_; ++at) columns_[at] = load(values + at * stride_ + first) - means;
+      for (int64_t at = tokens_; at < padded_; ++at) columns_[at] = V{};
+      pack_outputs(values_, first, [&](int64_t at) { return columns_[at]; });
     }
   }
 
-  // For up to kQueries rows.
+  // For up to kBandRows rows.
   void attend(const float* queries, int64_t rows, float* y, int64_t y_stride) {
     constexpr float kToBits = 1.44269504f / 8;  // log2(e) / sqrt(kGroup)
-    const int64_t padded = padded_;
-    float *const logits = &logits_[0], *const key_sums = keys_.sums, shares[kQueries];
-    Range ranges[kQueries];
+    const int64_t padded = padded_, row_stride = row_stride_;
+    float *const logits = &logits_[0], inverse_sums[kBandRows];
     for (int64_t row = 0; row < rows; ++row) {
-      const float* query = queries + row * stride_;
-      ranges[row] = quantise(kGroup, &quads_[row * kGroup / 4], [&](int64_t at) { return load(query + at) * kToBits; });
+      queries_.take(row, [query = queries + row * stride_](int64_t at) { return load(query + at) * kToBits; });
     }
-    multiply(&quads_[0], rows, keys_, [&](int64_t row, int64_t at, V products) {
-      store(logits + row * padded + at, ranges[row].step * products + ranges[row].low * load(key_sums + at));
-    });
+    queries_.times(rows, keys_,
+                   [=](int64_t row, int64_t at, V results) { store(logits + row * row_stride + at, results); });
     for (int64_t row = 0; row < rows; ++row) {
-      float* own = logits + row * padded;
-      int32_t* bytes = &quads_[row * padded / 4];
+      for (int at = 0; at < kGroup; at += 16) __builtin_prefetch(queries + (kBandRows + row) * stride_ + at);
+      float* own = logits + row * row_stride;
       for (int64_t at = tokens_; at < padded; ++at) own[at] = -1e30f;
       V peaks[4] = {load(own), load(own), load(own), load(own)}, sum{};
       for (int64_t at = 0; at < padded; at += 4 * kLanes) {
         for (int part = 0; part < 4; ++part) peaks[part] = larger(peaks[part], load(own + at + part * kLanes));
       }
-      const float offset = largest(larger(larger(peaks[0], peaks[1]), larger(peaks[2], peaks[3]))) - 7.99f;
-      auto level = [&](int64_t at) {
-        const V weight = exp2(load(own + at) - offset);
-        sum += weight;
-        return weight;
-      };
-      to_quads(padded, level, [&](int64_t at, I quads) { store(bytes + at, quads); });
-      shares[row] = 1 / total(sum);
+      const float peak = largest(larger(larger(peaks[0], peaks[1]), larger(peaks[2], peaks[3])));
+      shares_.take_shares(row, [&](int64_t at) __attribute__((always_inline)) {
+        const V shares = exp2(load(own + at) - peak);
+        sum += shares;
+        return shares;
+      });
+      inverse_sums[row] = 1 / total(sum);
     }
-    multiply(&quads_[0], rows, values_, [&](int64_t row, int64_t at, V products) {
-      store(y + row * y_stride + at, shares[row] * products + load(value_means_ + at));
+    shares_.times<true>(rows, values_, [&](int64_t row, int64_t at, V results) {
+      store(y + row * y_stride + at, inverse_sums[row] * results + load(value_means_ + at));
     });
   }
-
-  static constexpr int64_t kQueries = 12;
 
  private:
   void average(const float* rows, float* means) const {
@@ -124,25 +172,27 @@ class Head {
   }
 
   const int64_t tokens_, stride_, padded_;
-  const Zeros<int32_t> weights_{padded_ * kGroup / 2}, quads_{kQueries * padded_ / 4};
-  const Zeros<float> numbers_{2 * (padded_ + kGroup)}, logits_{kQueries * padded_}, transposed_{kPanel * padded_};
-  const Packed keys_{&weights_[0], &numbers_[0], &numbers_[padded_], kGroup, padded_};
+  const int64_t row_stride_ = padded_ + 16;  // or the rows would share a few of the cache's sets
+  const Zeros<int32_t> weights_{padded_ * kGroup / 2};
+  const Zeros<float> numbers_{2 * (padded_ + kGroup)}, logits_{kBandRows * row_stride_};
+  const Zeros<V> columns_{padded_};
+  const Packed keys_{&weights_[0], &numbers_[0], &numbers_[padded_], kGroup, rounded_up(tokens_, kTileOutputs)};
   const Packed values_{&weights_[padded_ * kGroup / 4], &numbers_[2 * padded_], &numbers_[2 * padded_ + kGroup],
                        padded_, kGroup};
+  Band queries_{kGroup}, shares_{padded_};
   float value_means_[kGroup];
 };
-static_assert(Head::kQueries % kRows == 0);
 
 void attention(const Attention& job) {
-  const int64_t width = job.heads * kGroup, bands = (job.tokens + Head::kQueries - 1) / Head::kQueries;
-  parallel(job.batch * job.heads * bands, 4, [&](int64_t begin, int64_t end) {
+  const int64_t width = job.heads * kGroup, bands = rounded_up(job.tokens, kBandRows) / kBandRows;
+  parallel(job.batch * job.heads * bands, 1, [&](int64_t begin, int64_t end) {
     Head head(job.tokens, 3 * width);
     for (int64_t number = begin; number < end; ++number) {
       const int64_t image = number / bands / job.heads, column = number / bands % job.heads * kGroup;
-      const int64_t top = number % bands * Head::kQueries;
+      const int64_t top = number % bands * kBandRows;
       const float* queries = job.qkv + image * job.tokens * 3 * width + column;
       if (number == begin || top == 0) head.take(queries + width, queries + 2 * width);
-      head.attend(queries + top * 3 * width, smaller(Head::kQueries, job.tokens - top),
+      head.attend(queries + top * 3 * width, smaller(kBandRows, job.tokens - top),
                   job.y + (image * job.tokens + top) * width + column, width);
     }
   });

@@ -24,6 +24,10 @@ struct Linear {
   int64_t rows;
   Packed weights;
   bool gelu;
+  const float* norm;  // (2, inputs), or null: the weight and bias of a layer norm that x goes through first
+  float epsilon;
+  const float* skip;         // (rows, outputs), or null: what the results are added to
+  const float* layer_scale;  // (outputs): and what they are multiplied by first
 };
 
 struct Attention {
@@ -39,6 +43,6 @@ struct Kernel {
   void (*attention)(const Attention&);
 };
 
-extern const Kernel kernel_vnni, kernel_avx2;
+extern const Kernel kernel_vnni, kernel_avx_vnni, kernel_avx2;
 
 }  // namespace depthcli::int8

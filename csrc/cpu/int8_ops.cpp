@@ -2,6 +2,10 @@
 #include "int8.h"
 #include "library.h"
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
 namespace depthcli::int8 {
 namespace {
 
@@ -12,7 +16,11 @@ const Kernel* best_kernel() {
       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
     return &kernel_vnni;
   }
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return &kernel_avx2;
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    unsigned features = 0, unused;  // most compilers' __builtin_cpu_supports does not know AVX-VNNI
+    __get_cpuid_count(7, 1, &features, &unused, &unused, &unused);
+    return features & 1 << 4 ? &kernel_avx_vnni : &kernel_avx2;
+  }
 #endif
   return nullptr;
 }
@@ -40,11 +48,14 @@ std::tuple<Tensor, Tensor> pack(Tensor weight, Tensor gains) {
   return {quads, numbers};
 }
 
-Tensor linear(Tensor x, Tensor gains, Tensor quads, Tensor numbers, Tensor bias, bool gelu) {
+Tensor linear(Tensor x, Tensor gains, Tensor quads, Tensor numbers, Tensor bias, bool gelu, std::optional<Tensor> norm,
+              double epsilon, std::optional<Tensor> skip, std::optional<Tensor> layer_scale) {
   const int64_t rows = x.size(0), inputs = gains.numel(), outputs = bias.numel();
   const Tensor y = torch::stable::new_empty(x, {rows, outputs});
-  const Linear job{checked(x, {rows, inputs}), checked(gains, {inputs}), checked(bias, {outputs}),
-                   checked(y, {rows, outputs}), rows, as_packed(quads, numbers, inputs, outputs), gelu};
+  Linear job{checked(x, {rows, inputs}), checked(gains, {inputs}), checked(bias, {outputs}),
+             checked(y, {rows, outputs}), rows, as_packed(quads, numbers, inputs, outputs), gelu};
+  if (norm) job.norm = checked(*norm, {2, inputs}), job.epsilon = epsilon;
+  if (skip) job.skip = checked(*skip, {rows, outputs}), job.layer_scale = checked(layer_scale.value(), {outputs});
   kernel().linear(job);
   return y;
 }

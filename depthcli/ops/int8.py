@@ -20,6 +20,10 @@ def int8_kernel() -> str | None:
     return name.decode() if name else None
 
 
+def _rows(x: Tensor) -> Tensor:
+    return x.flatten(0, -2).float().contiguous()
+
+
 class Int8Linear:
     """From float32 (…, inputs) to (…, outputs). Each output's weights, and each row of input, get their own scale."""
 
@@ -30,9 +34,18 @@ class Int8Linear:
         self.gains = (weight * weight).mean(0).add(1e-12) ** 0.25
         self.packed = torch.ops.depthcli.int8_pack(weight, self.gains)
 
-    def __call__(self, x: Tensor, gelu: bool = False) -> Tensor:
-        rows = x.flatten(0, -2).float().contiguous()
-        return torch.ops.depthcli.int8_linear(rows, self.gains, *self.packed, self.bias, gelu).view(*x.shape[:-1], -1)
+    def __call__(
+        self, x: Tensor, gelu: bool = False, norm: tuple[Tensor, float] | None = None,
+        residual: tuple[Tensor, Tensor] | None = None,
+    ) -> Tensor:  # fmt: skip
+        """`norm` is a layer norm that comes first: its weight and bias, stacked, and its epsilon.
+
+        With `residual`, a stream and a layer scale, the result is scaled and added to the stream.
+        """
+        skip, layer_scale = (_rows(residual[0]), residual[1]) if residual else (None, None)
+        weights = self.gains, *self.packed, self.bias
+        y = torch.ops.depthcli.int8_linear(_rows(x), *weights, gelu, *(norm or (None, 0)), skip, layer_scale)
+        return y.view(*x.shape[:-1], -1)
 
 
 class Int8LowRank(torch.autograd.Function):

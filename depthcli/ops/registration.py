@@ -24,7 +24,10 @@ _library.define(
 _library.define("normals(Tensor depth, Tensor intrinsics) -> Tensor")
 _library.define("normals_backward(Tensor upstream, Tensor depth, Tensor intrinsics) -> Tensor")
 _library.define("int8_pack(Tensor weight, Tensor gains) -> (Tensor quads, Tensor numbers)")
-_library.define("int8_linear(Tensor x, Tensor gains, Tensor quads, Tensor numbers, Tensor bias, bool gelu) -> Tensor")
+_library.define(
+    "int8_linear(Tensor x, Tensor gains, Tensor quads, Tensor numbers, Tensor bias, bool gelu, Tensor? norm,"
+    " float epsilon, Tensor? skip, Tensor? layer_scale) -> Tensor"
+)
 _library.define("int8_attention(Tensor qkv, int heads) -> Tensor")
 _library.define("strided_product(Tensor x, Tensor weights, Tensor bias, Tensor? skip, bool relu, Tensor(a!) y) -> ()")
 _library.define("winograd(Tensor x, Tensor weights, Tensor bias, Tensor? skip, bool relu, int padding) -> Tensor")

@@ -3,7 +3,7 @@ import copy
 import numpy as np
 import pytest
 import torch
-from torch.nn.functional import gelu, linear, scaled_dot_product_attention
+from torch.nn.functional import gelu, layer_norm, linear, scaled_dot_product_attention
 
 import depthcli
 from depthcli import Int8Linear, Int8LowRank, int8_attention
@@ -28,6 +28,22 @@ def test_a_linear_layer_is_within_two_percent(rows, inputs, outputs):
     for row in (0, 1):
         assert error(layer(x)[row], linear(x, weight, bias)[row]) < 0.02
         assert error(layer(x, gelu=True)[row], gelu(linear(x, weight, bias))[row]) < 0.02
+
+
+@pytest.mark.parametrize("activation", [gelu, None])
+def test_the_norm_before_a_layer_and_the_residual_after_it_are_fused(activation):
+    torch.manual_seed(0)
+    x, stream, norm = 0.03 * torch.randn(2, 53, 128) + 5, torch.randn(2, 53, 64), torch.randn(2, 128)
+    layer, scale = Int8Linear(torch.randn(64, 128) / 8, torch.randn(64)), torch.randn(64)
+    found = layer(x, bool(activation), norm=(norm, 1e-3), residual=(stream, scale))
+    assert error(found, stream + scale * layer(layer_norm(x, (128,), *norm, 1e-3), bool(activation))) < 0.002
+
+
+def test_many_small_shares_of_attention_are_not_rounded_away():
+    query, key, value = qkv = torch.zeros(3, 641, 64)
+    query[:, 0], key[0, 0], key[321:, 0], value[1:321] = 8, 7, -20, 1  # 320 shares, each 0.1% of the first
+    found = int8_attention(qkv.transpose(0, 1).flatten(1)[None], 1)
+    assert found.mean() == pytest.approx(320 / (320 + np.exp(7)), rel=0.05)
 
 
 def test_the_largest_products_do_not_saturate():

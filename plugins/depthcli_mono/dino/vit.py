@@ -77,14 +77,19 @@ class LoraLinear(Frozen):
         with torch.autocast(self.weight.device.type, enabled=False):
             return (self.weight + LORA_GAIN * self.up @ self.down).to(self.weight.dtype)
 
-    def forward(self, x: Tensor, adapt: bool, activate: bool = False) -> Tensor:
-        if adapt and self.learns and torch.is_grad_enabled() and not torch.compiler.is_exporting():
-            y = self._learning(x.flatten(0, 1)).unflatten(0, x.shape[:2])
-        elif self.quantised is not None:
-            return self._in_int8(adapt)(x, gelu=activate)
-        else:
-            y = self._in_floats(x, adapt)
-        return gelu(y) if activate else y
+    def forward(
+        self, x: Tensor, adapt: bool, activate: bool = False, norm: tuple[Tensor, float] | None = None,
+        residual: tuple[Tensor, Tensor] | None = None,
+    ) -> Tensor:  # fmt: skip
+        """It takes on the steps around it, as `Int8Linear` does, which fuses them."""
+        learning = adapt and self.learns and torch.is_grad_enabled() and not torch.compiler.is_exporting()
+        if self.quantised is not None and not learning:
+            return self._in_int8(adapt)(x, activate, norm, residual)
+        if norm:
+            x = layer_norm(x, x.shape[-1:], norm[0][0], norm[0][1], norm[1])
+        y = self._learning(x.flatten(0, 1)).unflatten(0, x.shape[:2]) if learning else self._in_floats(x, adapt)
+        y = gelu(y) if activate else y
+        return torch.addcmul(*residual, y) if residual else y
 
     def _learning(self, x: Tensor) -> Tensor:
         assert self.up is not None and self.down is not None
@@ -145,17 +150,16 @@ class Layer(Frozen):
 
     def forward(self, x: Tensor, adapt: bool = True) -> Tensor:
         """(B, tokens, width), in and out."""
-        width = x.shape[-1:]
-        qkv = self.qkv(layer_norm(x, width, self.norms[0], self.norms[1], self.epsilon), adapt)
+        qkv = self.qkv(x, adapt, norm=(self.norms[:2], self.epsilon))
         if self.qkv.quantised is not None and not qkv.requires_grad:
             attended = int8_attention(qkv, self.heads)
         else:
             attended = _attend(*qkv.unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)).transpose(1, 2).flatten(2)
-        x = torch.addcmul(x, self.gains[0], self.mix(attended, adapt))
-        hidden = self.widen(layer_norm(x, width, self.norms[2], self.norms[3], self.epsilon), adapt, not self.gated)
+        x = self.mix(attended, adapt, residual=(x, self.gains[0]))
+        hidden = self.widen(x, adapt, not self.gated, norm=(self.norms[2:], self.epsilon))
         if self.gated:
             hidden = silu(hidden.chunk(2, -1)[0]) * hidden.chunk(2, -1)[1]
-        return torch.addcmul(x, self.gains[1], self.narrow(hidden, adapt))
+        return self.narrow(hidden, adapt, residual=(x, self.gains[1]))
 
 
 class VisionTransformer(Frozen):
