@@ -16,7 +16,7 @@ FLAT = 0.04
 """With less spread than this in log depth, about a plane, readings show nothing either way."""
 FAR_BETTER, GOOD_FIT, POOR_FIT = 0.6, 0.35, 0.93
 """Shares of that spread, as a variance, which the prediction leaves unexplained; the first is a ratio of two."""
-NEIGHBOURS, CLEAR_STEP = 4, 0.04
+NEIGHBOURS, CLEAR_STEP, MENDED_PER_SPOILT = 4, 0.04, 1.5
 NO_AGREEMENT, LITTLE_AGREEMENT = 0.18, 0.3
 OFFSETS = (0, -0.06, 0.06, -0.12, 0.12, -0.2, 0.2)
 MOVES = {
@@ -33,17 +33,26 @@ MOVES = {
 ADVICE = "Register it to the colour camera, as `rs.align` does for a RealSense."
 
 
-def _local_agreement(xy: Array, measured: Array, predicted: Array) -> Array:
-    """For each row of `predicted`, the correlation of its steps between neighbouring readings with theirs.
+def _between_neighbours(xy: Array, *values: Array) -> list[Array]:
+    """The steps from each reading to its nearest few: first in position, then in each of the values."""
+    neighbours = KDTree(xy).query(xy, NEIGHBOURS + 1)[1][:, 1:]
+    return [(each[neighbours] - each[:, None]).reshape(-1, *each.shape[1:]) for each in (xy, *values)]
+
+
+def _local_agreement(offsets: Array, measured: Array, predicted: Array) -> float:
+    """The correlation of steps between neighbouring readings.
 
     A mirror or a window misleads the model, and can outweigh all else in the whole map's correlation. Here it cannot.
     """
-    neighbours = KDTree(xy).query(xy, NEIGHBOURS + 1)[1][:, 1:]
-    ramps = np.linalg.qr((xy[neighbours] - xy[:, None]).reshape(-1, 2))[0]
-    depths = np.vstack([measured, predicted])
-    steps = np.tanh((depths[:, neighbours] - depths[..., None]) / CLEAR_STEP).reshape(len(depths), -1)
+    ramps, steps = np.linalg.qr(offsets)[0], np.tanh(np.stack([measured, predicted]) / CLEAR_STEP)
     steps -= steps @ ramps @ ramps.T
-    return _correlations(steps[1:], steps[0])
+    return float(_correlations(steps[1:], steps[0])[0])
+
+
+def _mends_steps(measured: Array, predicted: Array, moved: Array) -> bool:
+    """A move that fits by chance spoils about as many steps as it mends."""
+    gains = np.abs(predicted - measured) - np.abs(moved - measured)
+    return bool((gains > CLEAR_STEP).sum() > MENDED_PER_SPOILT * (gains < -CLEAR_STEP).sum())
 
 
 def _correlations(rows: Array, values: Array) -> Array:
@@ -72,12 +81,14 @@ def check_registration(nearness: Array, readings: Readings) -> None:
     unexplained, best = 1 - correlations.clip(min=0) ** 2, 1 + int(correlations[1:].argmax())
     if unexplained[0] <= GOOD_FIT:
         return
-    agreement, once_moved = _local_agreement(places * size, readings.log_depth, found[[0, best]])
+    offsets, real, *steps = _between_neighbours(places * size, readings.log_depth, found[0], found[best])
+    agreement, once_moved = (_local_agreement(offsets, real, each) for each in steps)
+    fits_moved = unexplained[best] < FAR_BETTER * unexplained[0] and once_moved > agreement
     if correlations[0] < -0.6 and agreement < 0:
         raise DepthcliError("its values grow towards the camera, as disparity does. A guide must be depth.")
-    if unexplained[best] < FAR_BETTER * unexplained[0] and once_moved > agreement:
+    if fits_moved and _mends_steps(real, *steps):
         raise DepthcliError(f"it is not registered to the image: {list(MOVES.values())[best - 1]}. {ADVICE}")
     if unexplained[0] > POOR_FIT and agreement < NO_AGREEMENT and shapes[0].std() > 2 * FLAT:
         raise DepthcliError(f"it does not show what the image shows. Is it another frame's? If not: {ADVICE}")
-    if agreement < LITTLE_AGREEMENT:
-        logging.getLogger("depthcli").warning("The guide hardly agrees with the model. Is it this image's?")
+    if agreement < LITTLE_AGREEMENT or fits_moved:
+        logging.getLogger("depthcli").warning("The guide fits the model poorly. Is it registered to this image?")

@@ -129,6 +129,14 @@ def test_a_mirror_that_misleads_the_model_does_not_make_its_guide_another_frames
     check_registration(1 / predicted, Readings.from_map(points(depth, 500), SIZE))
 
 
+def test_a_shift_that_spoils_nearly_as_many_steps_as_it_mends_is_only_doubted(caplog):
+    depth, predicted = lumps(25) ** 0.12, lumps(25) ** 0.12
+    depth[50:140, 60:140] *= 2
+    predicted[50:140, 111:191] *= 2  # the model misplaces one thing, and has the rest right
+    check_registration(1 / predicted, Readings.from_map(points(depth, 100), SIZE))
+    assert "Is it registered" in caplog.text
+
+
 def test_another_frames_guide_is_refused():
     with pytest.raises(DepthcliError, match="another frame's"):
         check_registration(1 / lumps(1), Readings.from_map(lumps(0), SIZE))
