@@ -27,11 +27,14 @@ def _rows(x: Tensor) -> Tensor:
 class Int8Linear:
     """From float32 (…, inputs) to (…, outputs). Each output's weights, and each row of input, get their own scale."""
 
-    def __init__(self, weight: Tensor, bias: Tensor) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor, input_sizes: Tensor | None = None) -> None:
+        """`input_sizes` says how large each input tends to be, where that is known."""
         backend("cpu")
         weight, self.bias = weight.detach().float().contiguous(), bias.detach().float().contiguous()
         # Inputs with small weights tend to be large. Evening them out is SmoothQuant's idea (Xiao et al., 2023).
         self.gains = (weight * weight).mean(0).add(1e-12) ** 0.25
+        if input_sizes is not None:
+            self.gains /= input_sizes.add(1e-6).sqrt()
         self.packed = torch.ops.depthcli.int8_pack(weight, self.gains)
 
     def __call__(

@@ -39,6 +39,14 @@ def test_the_norm_before_a_layer_and_the_residual_after_it_are_fused(activation)
     assert error(found, stream + scale * layer(layer_norm(x, (128,), *norm, 1e-3), bool(activation))) < 0.002
 
 
+def test_a_large_input_that_is_declared_does_not_drown_the_others():
+    torch.manual_seed(0)
+    sizes, weight, bias = torch.ones(128).index_fill(0, torch.tensor(5), 50), torch.randn(64, 128), torch.zeros(64)
+    x = torch.randn(50, 128) * sizes
+    told, untold = (error(Int8Linear(weight, bias, known)(x), linear(x, weight)) for known in (sizes, None))
+    assert told < 0.6 * untold
+
+
 def test_many_small_shares_of_attention_are_not_rounded_away():
     query, key, value = qkv = torch.zeros(3, 641, 64)
     query[:, 0], key[0, 0], key[321:, 0], value[1:321] = 8, 7, -20, 1  # 320 shares, each 0.1% of the first

@@ -45,8 +45,10 @@ class LoraLinear(Frozen):
     weight: Tensor
     bias: Tensor
 
-    def __init__(self, weights: Weights, names: list[str], adapted: bool) -> None:
+    def __init__(self, weights: Weights, names: list[str], adapted: bool, norm: Tensor | None) -> None:
+        """`norm` is the weight and bias of any layer norm before it."""
         super().__init__()
+        self.input_sizes = None if norm is None else norm.float().norm(dim=0)
         self.hold(**{part: torch.cat([weights[f"{name}.{part}"] for name in names]) for part in ("weight", "bias")})
         outputs, inputs = self.weight.shape
         self.down = nn.Parameter(torch.randn(LORA_RANK, inputs) / inputs**0.5) if adapted else None
@@ -66,7 +68,7 @@ class LoraLinear(Frozen):
         return super().train(mode)
 
     def quantise(self) -> None:
-        self.quantised = {} if self.always_adapts else {"plain": Int8Linear(self.weight, self.bias)}
+        self.quantised = {} if self.always_adapts else {"plain": Int8Linear(self.weight, self.bias, self.input_sizes)}
         if self.learns:
             self.quantised["transposed"] = Int8Linear(self.weight.T, torch.zeros(self.weight.shape[1]))
         elif self.up is None:
@@ -106,7 +108,7 @@ class LoraLinear(Frozen):
         if not adapt or self.up is None:
             return self.quantised["plain"]
         if "merged" not in self.quantised:
-            self.quantised["merged"] = Int8Linear(self._merge(), self.bias)
+            self.quantised["merged"] = Int8Linear(self._merge(), self.bias, self.input_sizes)
         return self.quantised["merged"]
 
     def _in_floats(self, x: Tensor, adapt: bool) -> Tensor:
@@ -135,18 +137,18 @@ class Layer(Frozen):
         super().__init__()
         self.heads, self.epsilon = config["num_attention_heads"], config.get("layer_norm_eps", 1e-6)
         self.gated = config.get("use_swiglu_ffn", False)
-
-        def load(*names: str) -> LoraLinear:
-            return LoraLinear(weights, [prefix + name for name in names], adapted)
-
-        self.qkv = load(*(f"attention.attention.{part}" for part in ("query", "key", "value")))
-        self.mix = load("attention.output.dense")
-        self.widen = load("mlp.weights_in" if self.gated else "mlp.fc1")
-        self.narrow = load("mlp.weights_out" if self.gated else "mlp.fc2")
         self.hold(
             norms=torch.stack([weights[f"{prefix}norm{i}.{part}"] for i in (1, 2) for part in ("weight", "bias")]),
             gains=torch.stack([weights[f"{prefix}layer_scale{i}.lambda1"] for i in (1, 2)]),
         )
+
+        def load(*names: str, norm: Tensor | None = None) -> LoraLinear:
+            return LoraLinear(weights, [prefix + name for name in names], adapted, norm)
+
+        self.qkv = load(*(f"attention.attention.{part}" for part in ("query", "key", "value")), norm=self.norms[:2])
+        self.mix = load("attention.output.dense")
+        self.widen = load("mlp.weights_in" if self.gated else "mlp.fc1", norm=self.norms[2:])
+        self.narrow = load("mlp.weights_out" if self.gated else "mlp.fc2")
 
     def forward(self, x: Tensor, adapt: bool = True) -> Tensor:
         """(B, tokens, width), in and out."""
