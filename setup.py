@@ -25,11 +25,12 @@ REPORT = "build.json"
 
 HOST_FLAGS = "-std=c++17 -O3 -fPIC -fvisibility=hidden -fno-math-errno -fno-trapping-math -Wall"
 OLDEST_TORCH = "-DTORCH_TARGET_VERSION=0x020b000000000000"  # 2.11
-X86_KERNELS = {"avx512": "-mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma", "avx2": "-mavx2 -mfma"}
+AVX2 = "-mavx2 -mfma -mprfchw"
+X86_KERNELS = {"avx512": f"{AVX2} -mavx512f -mavx512bw -mavx512dq -mavx512vl", "avx2": AVX2}
 INT8_KERNELS = {
     "vnni": X86_KERNELS["avx512"] + " -mavx512vnni",
-    "avx_vnni": X86_KERNELS["avx2"] + " -DDEPTHCLI_AVX_VNNI",
-    "avx2": X86_KERNELS["avx2"],
+    "avx_vnni": f"{AVX2} -DDEPTHCLI_AVX_VNNI",
+    "avx2": AVX2,
 }
 # Machine code for Turing to Hopper, and PTX that the driver compiles for anything newer.
 CUDA_TARGETS = (

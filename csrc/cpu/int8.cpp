@@ -4,6 +4,9 @@
 // Sums are exact integers and each row is handled alone, so the bits do not depend on the number of threads.
 #include "int8.h"
 
+#include <optional>
+#include <vector>
+
 #include "kernels.h"
 
 #if defined(__AVX512VNNI__) || (defined(DEPTHCLI_AVX_VNNI) && __has_include(<avxvnniintrin.h>))
@@ -15,8 +18,8 @@
 namespace depthcli::int8 {
 namespace {
 
-constexpr int kTileOutputs = kVectors * kLanes;
-static_assert(kBandRows % kRows == 0 && kGroup % kTileOutputs == 0);
+constexpr int kTileOutputs = kVectors * kLanes, kFewestRows = 12;
+static_assert(kBandRows % kFewestRows == 0 && kFewestRows % kRows == 0 && kGroup % kTileOutputs == 0);
 
 int64_t rounded_up(int64_t count, int64_t multiple) { return (count + multiple - 1) / multiple * multiple; }
 
@@ -84,118 +87,140 @@ void take_normalised(Band& band, int64_t row, const float* x, const Linear& job)
 }
 
 template <bool kGelu, bool kSkip>
-void linear_rows(const Linear job, int64_t begin, int64_t end) {
+void linear_band(const Linear job, Band& band, int64_t top, int64_t rows) {
   const int64_t inputs = job.weights.inputs, outputs = job.weights.outputs;
-  Band band(inputs);
-  for (int64_t top = begin; top < end; top += kBandRows) {
-    const int64_t rows = smaller(kBandRows, end - top);
-    for (int64_t row = 0; row < rows; ++row) {
-      const float* x = job.x + (top + row) * inputs;
-      if (job.norm) {
-        take_normalised(band, row, x, job);
-      } else {
-        band.take(row, [=](int64_t at) { return load(x + at) * load(job.gains + at); });
-      }
+  for (int64_t row = 0; row < rows; ++row) {
+    const float* x = job.x + (top + row) * inputs;
+    prefetch(x + inputs, inputs);
+    if (job.norm) {
+      take_normalised(band, row, x, job);
+    } else {
+      band.take(row, [=](int64_t at) { return load(x + at) * load(job.gains + at); });
     }
-    band.times(rows, job.weights, [=](int64_t row, int64_t output, V results) {
-      const int64_t at = (top + row) * outputs + output;
-      const V sum = results + load(job.bias + output), y = kGelu ? gelu(sum) : sum;
-      store(job.y + at, kSkip ? load(job.skip + at) + load(job.layer_scale + output) * y : y);
-    });
   }
+  band.times(rows, job.weights, [=](int64_t row, int64_t output, V results) {
+    const int64_t at = (top + row) * outputs + output;
+    prefetch<kToWrite>(job.y + at + kTileOutputs);
+    if (kSkip) prefetch(job.skip + at + kTileOutputs);
+    const V sum = results + load(job.bias + output), y = kGelu ? gelu(sum) : sum;
+    store(job.y + at, kSkip ? load(job.skip + at) + load(job.layer_scale + output) * y : y);
+  });
 }
 
 void linear(const Linear& job) {
-  const auto rows = job.skip ? (job.gelu ? linear_rows<true, true> : linear_rows<false, true>)
-                             : (job.gelu ? linear_rows<true, false> : linear_rows<false, false>);
-  parallel(job.rows, kRows, [&](int64_t begin, int64_t end) { rows(job, begin, end); });
+  const auto run = job.skip ? (job.gelu ? linear_band<true, true> : linear_band<false, true>)
+                            : (job.gelu ? linear_band<true, false> : linear_band<false, false>);
+  share_out(rounded_up(job.rows, kFewestRows) / kFewestRows, kBandRows / kFewestRows, [&] {
+    return [&, band = Band(job.weights.inputs)](int64_t begin, int64_t end) mutable {
+      run(job, band, begin * kFewestRows, smaller(end * kFewestRows, job.rows) - begin * kFewestRows);
+    };
+  });
 }
 
-// One head's keys and values, packed as weights.
+// One head's keys and values, centred, and packed as weights.
 class Head {
  public:
-  Head(int64_t tokens, int64_t stride) : tokens_(tokens), stride_(stride), padded_(rounded_up(tokens, kGroup)) {}
-
-  void take(const float* keys, const float* values) {
+  Head(const float* qkv, int64_t tokens, int64_t width) : tokens_(tokens), stride_(3 * width) {
+    const float *const key_rows = qkv + width, *const value_rows = key_rows + width;
+    const Zeros<V> columns(padded_);
     float key_means[kGroup];
-    average(keys, key_means), average(values, value_means_);
-    for (int64_t first = 0; first < tokens_; first += kLanes) {
-      transpose(keys + first * stride_, tokens_ - first, stride_, kGroup, &columns_[0]);
-      pack_outputs(keys_, first, [&](int64_t at) { return columns_[at] - key_means[at]; });
+    average(key_rows, key_means), average(value_rows, value_means);
+    for (int64_t first = 0; first < tokens; first += kLanes) {
+      transpose(key_rows + first * stride_, tokens - first, stride_, kGroup, &columns[0]);
+      pack_outputs(keys, first, [&](int64_t at) { return columns[at] - key_means[at]; });
     }
     for (int64_t first = 0; first < kGroup; first += kLanes) {
-      const V means = load(value_means_ + first);
-      for (int64_t at = 0; at < tokens_; ++at) columns_[at] = load(values + at * stride_ + first) - means;
-      for (int64_t at = tokens_; at < padded_; ++at) columns_[at] = V{};
-      pack_outputs(values_, first, [&](int64_t at) { return columns_[at]; });
+      const V means = load(value_means + first);
+      for (int64_t at = 0; at < tokens; ++at) columns[at] = load(value_rows + at * stride_ + first) - means;
+      for (int64_t at = tokens; at < padded_; ++at) columns[at] = V{};
+      pack_outputs(values, first, [&](int64_t at) { return columns[at]; });
     }
-  }
-
-  // For up to kBandRows rows.
-  void attend(const float* queries, int64_t rows, float* y, int64_t y_stride) {
-    constexpr float kToBits = 1.44269504f / 8;  // log2(e) / sqrt(kGroup)
-    const int64_t padded = padded_, row_stride = row_stride_;
-    float *const logits = &logits_[0], inverse_sums[kBandRows];
-    for (int64_t row = 0; row < rows; ++row) {
-      queries_.take(row, [query = queries + row * stride_](int64_t at) { return load(query + at) * kToBits; });
-    }
-    queries_.times(rows, keys_,
-                   [=](int64_t row, int64_t at, V results) { store(logits + row * row_stride + at, results); });
-    for (int64_t row = 0; row < rows; ++row) {
-      for (int at = 0; at < kGroup; at += 16) __builtin_prefetch(queries + (kBandRows + row) * stride_ + at);
-      float* own = logits + row * row_stride;
-      for (int64_t at = tokens_; at < padded; ++at) own[at] = -1e30f;
-      V peaks[4] = {load(own), load(own), load(own), load(own)}, sum{};
-      for (int64_t at = 0; at < padded; at += 4 * kLanes) {
-        for (int part = 0; part < 4; ++part) peaks[part] = larger(peaks[part], load(own + at + part * kLanes));
-      }
-      const float peak = largest(larger(larger(peaks[0], peaks[1]), larger(peaks[2], peaks[3])));
-      shares_.take_shares(row, [&](int64_t at) __attribute__((always_inline)) {
-        const V shares = exp2(load(own + at) - peak);
-        sum += shares;
-        return shares;
-      });
-      inverse_sums[row] = 1 / total(sum);
-    }
-    shares_.times<true>(rows, values_, [&](int64_t row, int64_t at, V results) {
-      store(y + row * y_stride + at, inverse_sums[row] * results + load(value_means_ + at));
-    });
   }
 
  private:
   void average(const float* rows, float* means) const {
     V sums[kGroup / kLanes]{};
     for (int64_t token = 0; token < tokens_; ++token) {
+      prefetch(rows + (token + 8) * stride_, kGroup);
       for (int part = 0; part < kGroup / kLanes; ++part) sums[part] += load(rows + token * stride_ + part * kLanes);
     }
     for (int part = 0; part < kGroup / kLanes; ++part) store(means + part * kLanes, sums[part] / float(tokens_));
   }
 
-  const int64_t tokens_, stride_, padded_;
-  const int64_t row_stride_ = padded_ + 16;  // or the rows would share a few of the cache's sets
-  const Zeros<int32_t> weights_{padded_ * kGroup / 2};
-  const Zeros<float> numbers_{2 * (padded_ + kGroup)}, logits_{kBandRows * row_stride_};
-  const Zeros<V> columns_{padded_};
-  const Packed keys_{&weights_[0], &numbers_[0], &numbers_[padded_], kGroup, rounded_up(tokens_, kTileOutputs)};
-  const Packed values_{&weights_[padded_ * kGroup / 4], &numbers_[2 * padded_], &numbers_[2 * padded_ + kGroup],
-                       padded_, kGroup};
+  const int64_t tokens_, stride_, padded_ = rounded_up(tokens_, kGroup);
+  const Zeros<int32_t> quads_{padded_ * kGroup / 2};
+  const Zeros<float> numbers_{2 * (padded_ + kGroup)};
+
+ public:
+  const Packed keys{&quads_[0], &numbers_[0], &numbers_[padded_], kGroup, rounded_up(tokens_, kTileOutputs)};
+  const Packed values{&quads_[padded_ * kGroup / 4], &numbers_[2 * padded_], &numbers_[2 * padded_ + kGroup], padded_,
+                      kGroup};
+  float value_means[kGroup];
+};
+
+// Attends for up to kBandRows queries at a time.
+class Queries {
+ public:
+  Queries(int64_t tokens, int64_t width) : tokens_(tokens), width_(width) {}
+
+  void attend(const Head& head, const float* queries, int64_t rows, float* y) {
+    constexpr float kToBits = 1.44269504f / 8;  // log2(e) / sqrt(kGroup)
+    const int64_t stride = logit_stride_, width = width_;
+    float *const logits = &logits_[0], inverse_sums[kBandRows];
+    for (int64_t row = 0; row < rows; ++row) {
+      queries_.take(row, [query = queries + row * 3 * width](int64_t at) { return load(query + at) * kToBits; });
+    }
+    queries_.times(rows, head.keys,
+                   [=](int64_t row, int64_t at, V results) { store(logits + row * stride + at, results); });
+    for (int64_t row = 0; row < rows; ++row) {
+      prefetch<kToWrite>(y + row * width, kGroup), prefetch(queries + (kBandRows + row) * 3 * width, kGroup);
+      inverse_sums[row] = 1 / take_exponentials(row, logits + row * stride);
+    }
+    shares_.times<true>(rows, head.values, [&](int64_t row, int64_t at, V results) {
+      store(y + row * width + at, inverse_sums[row] * results + load(head.value_means + at));
+    });
+  }
+
+ private:
+  // Returns their sum.
+  float take_exponentials(int64_t row, float* logits) {
+    const int64_t padded = padded_;
+    for (int64_t at = tokens_; at < padded; ++at) logits[at] = -1e30f;
+    V peaks[4] = {load(logits), load(logits), load(logits), load(logits)}, sum{};
+    for (int64_t at = 0; at < padded; at += 4 * kLanes) {
+      for (int part = 0; part < 4; ++part) peaks[part] = larger(peaks[part], load(logits + at + part * kLanes));
+    }
+    const float peak = largest(larger(larger(peaks[0], peaks[1]), larger(peaks[2], peaks[3])));
+    shares_.take_shares(row, [&](int64_t at) __attribute__((always_inline)) {
+      const V shares = exp2(load(logits + at) - peak);
+      sum += shares;
+      return shares;
+    });
+    return total(sum);
+  }
+
+  const int64_t tokens_, width_, padded_ = rounded_up(tokens_, kGroup);
+  const int64_t logit_stride_ = padded_ + 16;  // or the rows would share a few of the cache's sets
+  const Zeros<float> logits_{kBandRows * logit_stride_};
   Band queries_{kGroup}, shares_{padded_};
-  float value_means_[kGroup];
 };
 
 void attention(const Attention& job) {
   const int64_t width = job.heads * kGroup, bands = rounded_up(job.tokens, kBandRows) / kBandRows;
-  parallel(job.batch * job.heads * bands, 1, [&](int64_t begin, int64_t end) {
-    Head head(job.tokens, 3 * width);
-    for (int64_t number = begin; number < end; ++number) {
-      const int64_t image = number / bands / job.heads, column = number / bands % job.heads * kGroup;
-      const int64_t top = number % bands * kBandRows;
-      const float* queries = job.qkv + image * job.tokens * 3 * width + column;
-      if (number == begin || top == 0) head.take(queries + width, queries + 2 * width);
-      head.attend(queries + top * 3 * width, smaller(kBandRows, job.tokens - top),
-                  job.y + (image * job.tokens + top) * width + column, width);
-    }
-  });
+  for (int64_t image = 0; image < job.batch && bands; ++image) {
+    const float* const qkv = job.qkv + image * job.tokens * 3 * width;
+    std::vector<std::optional<Head>> heads(job.heads);
+    parallel(job.heads, 1, [&](int64_t begin, int64_t end) {
+      for (int64_t head = begin; head < end; ++head) heads[head].emplace(qkv + head * kGroup, job.tokens, width);
+    });
+    share_out(job.heads * bands, 1, [&] {
+      return [&, queries = Queries(job.tokens, width)](int64_t number, int64_t) mutable {
+        const int64_t head = number / bands, top = number % bands * kBandRows;
+        queries.attend(*heads[head], qkv + top * 3 * width + head * kGroup, smaller(kBandRows, job.tokens - top),
+                       job.y + (image * job.tokens + top) * width + head * kGroup);
+      };
+    });
+  }
 }
 
 }  // namespace

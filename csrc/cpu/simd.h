@@ -72,6 +72,14 @@ DEPTHCLI_INLINE void store(T* to, Vector<T> values) {
   memcpy(to, &values, sizeof values);
 }
 
+constexpr int kToWrite = 1;
+
+// For memory that is visited in pieces too short for the hardware's prefetcher. Another core often has it.
+template <int kPurpose = 0>
+DEPTHCLI_INLINE void prefetch(const float* first, int64_t count = 1) {
+  for (int64_t at = 0; at < count; at += 16) __builtin_prefetch(first + at, kPurpose);
+}
+
 template <class T>
 DEPTHCLI_INLINE T larger(T a, T b) {
   return a > b ? a : b;
