@@ -74,6 +74,16 @@ bool comes_in_vectors(Offsets channels) {
   return channels.count % kLanes == 0;
 }
 
+// The tile after next, of a view.
+template <int kPurpose = 0>
+DEPTHCLI_INLINE void prefetch_ahead(const float* values, const Strided& view, int64_t line, int64_t first) {
+  const int64_t end = smaller<int64_t>(first + 3 * kRows, view.pixels.count);
+  for (int64_t pixel = first + 2 * kRows; pixel < end; pixel += Strided::kNeighbours) {
+    const float* own = values + view.lines.at[line] + view.pixels.at[pixel];
+    for (int64_t at = 0; at < view.footprint.count; ++at) prefetch<kPurpose>(own + view.footprint.at[at]);
+  }
+}
+
 template <bool kInVectors>
 void product_lines(const Product job, int64_t begin, int64_t end) {
   const int64_t pixels = job.from.pixels.count, outputs = job.to.channels.count;
@@ -88,6 +98,8 @@ void product_lines(const Product job, int64_t begin, int64_t end) {
         rows[row] = job.x + job.from.lines.at[line] + job.from.pixels.at[pixel];
         places[row] = job.to.lines.at[line] + job.to.pixels.at[pixel];
       }
+      prefetch_ahead(job.x, job.from, line, first), prefetch_ahead<kToWrite>(result.y, job.to, line, first);
+      if (result.skip) prefetch_ahead(result.skip, job.to, line, first);
       auto finish = [&](int row, int64_t output, V sums) __attribute__((always_inline)) {
         sums += load(result.bias + output);
         if constexpr (kInVectors) return keep(result, places[row] + channels[output], sums);
@@ -106,7 +118,7 @@ void product_lines(const Product job, int64_t begin, int64_t end) {
 
 void product(const Product& job) {
   const auto lines = comes_in_vectors(job.to.channels) ? product_lines<true> : product_lines<false>;
-  parallel(job.from.lines.count, 1, [&](int64_t begin, int64_t end) { lines(job, begin, end); });
+  share_out(job.from.lines.count, 1, [&] { return [&](int64_t begin, int64_t end) { lines(job, begin, end); }; });
 }
 
 // Winograd's F(4×4, 3×3), after Lavin and Gray (2016): 36 products for a tile of 16 pixels, in place of 144.
@@ -169,6 +181,8 @@ class Strip {
     const int64_t tiles = read_strip(strip), inputs = job_.taps * job_.inputs, outputs = job_.outputs;
     for (int point = 0; point < kPoints * kPoints; ++point) {
       for (int64_t first = 0; first < tiles * job_.levels; first += kRows) {
+        prefetch_inputs(point, first), prefetch_outputs<kToWrite>(result.y, point, first);
+        if (result.skip) prefetch_outputs(result.skip, point, first);
         const float* rows[kRows];
         for (int row = 0; row < kRows; ++row) rows[row] = &points_[point * point_stride_ + starts_[first + row]];
         float* const sums = &sums_[point * sum_stride_ + first * outputs];
@@ -222,8 +236,34 @@ class Strip {
   // Returns how many tiles it has.
   int64_t read_strip(int64_t strip) {
     const int64_t tiles = smaller(tiles_for(job_), tile_count(job_) - strip * tiles_for(job_));
-    for (int64_t tile = 0; tile < tiles; ++tile) read(place(strip, tile), &points_[margin_ + tile * slot_]);
+    const int64_t padding = job_.padding;
+    for (int64_t tile = 0, cell = 0; tile < tiles; ++tile) {
+      const Place own = place(strip, tile), next = place(strip + 1, tile);
+      read(own, &points_[margin_ + tile * slot_]);
+      const int64_t to = (own.image * job_.height + own.top) * job_.width + own.left;
+      const int64_t from = (next.image * job_.x_height + next.top - padding) * job_.x_width + next.left - padding;
+      for (int64_t level = 0; level < job_.levels; ++level, ++cell) {
+        own_outputs_[cell] = (to * job_.levels + level) * job_.outputs;
+        next_inputs_[cell] = (from * job_.levels + level) * job_.inputs;
+      }
+    }
     return tiles;
+  }
+
+  // Memory is idle during the products, so each point's fetches one pixel of some tiles of the next strip.
+  DEPTHCLI_INLINE void prefetch_inputs(int point, int64_t first) const {
+    const int down = point / kPoints, across = point % kPoints;
+    if (across < kPoints - kSide) return;  // the tile before has these
+    const float* x = job_.x + (down * job_.x_width + across) * job_.levels * job_.inputs;
+    for (int row = 0; row < kRows; ++row) prefetch(x + next_inputs_[first + row], job_.inputs);
+  }
+
+  template <int kPurpose = 0>
+  DEPTHCLI_INLINE void prefetch_outputs(const float* maps, int point, int64_t first) const {
+    const int down = point / kPoints - (kPoints - kSide), across = point % kPoints;
+    if (down < 0 || across >= kSide) return;
+    const float* y = maps + (down * job_.width + across) * job_.levels * job_.outputs;
+    for (int row = 0; row < kRows; ++row) prefetch<kPurpose>(y + own_outputs_[first + row], job_.outputs);
   }
 
   // A pixel's numbers, which are zeros outside the image.
@@ -316,14 +356,13 @@ class Strip {
   const int64_t sum_stride_ = (rows_ * job_.outputs / 16 | 1) * 16;
   const Zeros<float> points_{kPoints * kPoints * point_stride_}, sums_{kPoints * kPoints * sum_stride_},
       outside_{job_.levels * larger(job_.inputs, job_.outputs)};
-  const Zeros<int64_t> starts_{rows_};
+  const Zeros<int64_t> starts_{rows_}, next_inputs_{rows_}, own_outputs_{rows_};
 };
 
 template <class Strip>
 void convolve_strips(const Winograd& job) {
-  parallel(Strip::count(job), 1, [&](int64_t begin, int64_t end) {
-    Strip strip(job);
-    for (int64_t at = begin; at < end; ++at) strip.convolve(at, job.weights, job.result);
+  share_out(Strip::count(job), 1, [&] {
+    return [&, strip = Strip(job)](int64_t at, int64_t) mutable { strip.convolve(at, job.weights, job.result); };
   });
 }
 

@@ -23,7 +23,9 @@ struct Offsets {
 
 // A matrix whose rows are split into two levels.
 struct Strided {
+  static constexpr int kNeighbours = 6;
   Offsets lines, pixels, channels;
+  Offsets footprint;  // from a pixel to each cache line that so many neighbours have
 };
 
 // A matrix product between strided views, which is any convolution without padding, or a transposed one.

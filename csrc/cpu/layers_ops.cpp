@@ -1,4 +1,5 @@
 // The dispatcher ops of layers.h. Their schemas are in depthcli/ops/registration.py.
+#include <algorithm>
 #include <vector>
 
 #include "layers.h"
@@ -23,14 +24,23 @@ class Tables {
       }
       table = std::move(longer);
     }
+    std::vector<int64_t>& footprint = tables_[3];
+    for (size_t pixel = 0; pixel < Strided::kNeighbours && pixel < tables_[1].size(); ++pixel) {
+      for (int64_t channel : tables_[2]) {
+        const int64_t line = (tables_[1][pixel] + channel) / 16 * 16;
+        if (footprint.empty() || footprint.back() != line) footprint.push_back(line);
+      }
+    }
+    std::sort(footprint.begin(), footprint.end());
+    footprint.erase(std::unique(footprint.begin(), footprint.end()), footprint.end());
   }
 
-  Strided strided() const { return {offsets(0), offsets(1), offsets(2)}; }
+  Strided strided() const { return {offsets(0), offsets(1), offsets(2), offsets(3)}; }
   bool operator==(const Tables& other) const { return std::equal(tables_, tables_ + 3, other.tables_); }
 
  private:
   Offsets offsets(int level) const { return {tables_[level].data(), int64_t(tables_[level].size())}; }
-  std::vector<int64_t> tables_[3] = {{0}, {0}, {0}};
+  std::vector<int64_t> tables_[4] = {{0}, {0}, {0}, {}};
 };
 
 void product(Tensor x, Tensor weights, Tensor bias, std::optional<Tensor> skip, bool relu, Tensor y) {
