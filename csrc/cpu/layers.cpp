@@ -206,6 +206,7 @@ class Strip {
           rows[row] = &points_[point * point_stride_ + smaller(first + row, inputs - 1)];
         float* const sums = gradient + (point * inputs + first) * outputs;
         auto add = [=](int row, int64_t output, V values) {
+          prefetch<kToWrite>(sums + (kRows + row) * outputs + output);
           if (float* sum = sums + row * outputs + output; first + row < inputs) store(sum, load(sum) + values);
         };
         multiply(

@@ -2,8 +2,6 @@
 //
 // Threads take bands of rows and revisit the row above their band, so no two write one pixel.
 // Sums are kept per row and added in order: the bits do not depend on the number of threads.
-#include <memory>
-
 #include "simd.h"
 #include "../jobs.h"
 #include "kernels.h"
@@ -48,6 +46,7 @@ struct Run {
 
   template <class T>
   DEPTHCLI_INLINE void store(T* plane, Like<V, T> values) const {
+    __builtin_prefetch(reinterpret_cast<const char*>(plane + index) + kPrefetchBytes, kToWrite);
     memcpy(plane + index, &values, bytes<T>(remaining));
   }
 };
@@ -120,11 +119,15 @@ struct RowWalker {
     using V = typename Band<Job>::V;
     const Task& task = job.task;
     const int64_t rows = task.width ? task.batch * task.height : 0;
-    parallel(rows, kPixelsPerThread / (task.width + 1) + 1, [&](int64_t begin, int64_t end) {
-      const std::unique_ptr<V[]> from_above(new V[task.width / Band<Job>::kLanes + 1]());
-      const Band<Job> band{job, end, from_above.get()};
-      if (Job::kScatters && begin % task.height) band.row(begin - 1, true);
-      for (int64_t number = begin; number < end; ++number) band.row(number, false);
+    const int64_t part = kPixelsPerThread / (task.width + 1) + 1, vectors = task.width / Band<Job>::kLanes + 1;
+    share_out((rows + part - 1) / part, 1, [&] {
+      return [&, from_above = Zeros<V>(vectors), reached = int64_t{0}](int64_t at, int64_t) mutable {
+        const int64_t begin = at * part;
+        const Band<Job> band{job, smaller(begin + part, rows), &from_above[0]};
+        if (begin % task.height == 0) memset(&from_above[0], 0, vectors * sizeof(V));
+        else if (Job::kScatters && begin != reached) band.row(begin - 1, true);
+        for (reached = begin; reached < band.end; ++reached) band.row(reached, false);
+      };
     });
     if constexpr (Job::kSums) {
       double totals[kSumCount]{};
