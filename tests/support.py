@@ -6,6 +6,7 @@ from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
+import torch
 from PIL import Image
 
 import depthcli
@@ -117,3 +118,15 @@ def write_clip(path, frames):
         for index, frame in enumerate(frames):
             writer.write(index / 10, frame)
     return path
+
+
+def on_each_thread_count(call):
+    """With more threads than cores, some start late and lose their work to the others."""
+    before, results = torch.get_num_threads(), []
+    try:
+        for count in (1, 2, 3, 7, 2):
+            torch.set_num_threads(count)
+            results.append(call())
+    finally:
+        torch.set_num_threads(before)
+    return results

@@ -10,7 +10,7 @@ from depthcli import Int8Linear, Int8LowRank, int8_attention
 from depthcli.ops.int8 import int8_kernel
 from depthcli.plugin.models import load_model
 from depthcli.plugin.precision import choose_compute
-from support import room
+from support import on_each_thread_count, room
 
 pytestmark = pytest.mark.skipif(not int8_kernel(), reason="no int8 kernel for this processor")
 
@@ -74,15 +74,17 @@ def test_inputs_that_line_up_with_their_weights_do_not_overflow(kept, size):
 @pytest.mark.parametrize("tokens", [1, 13, 64, 130])
 def test_attention_is_close_and_the_same_on_any_number_of_threads(tokens):
     torch.manual_seed(0)
-    qkv, threads, found = torch.randn(2, tokens, 3 * 192) + 0.3, torch.get_num_threads(), []
+    qkv = torch.randn(2, tokens, 3 * 192) + 0.3
     expected = scaled_dot_product_attention(*qkv.unflatten(2, (3, 3, 64)).permute(2, 0, 3, 1, 4))
-    try:
-        for count in (1, 4):
-            torch.set_num_threads(count)
-            found.append(int8_attention(qkv, 3))
-    finally:
-        torch.set_num_threads(threads)
-    assert torch.equal(*found) and error(found[0], expected.transpose(1, 2).flatten(2)) < 0.02
+    first, *others = on_each_thread_count(lambda: int8_attention(qkv, 3))
+    assert all(torch.equal(other, first) for other in others)
+    assert error(first, expected.transpose(1, 2).flatten(2)) < 0.02
+
+
+def test_a_linear_layer_is_the_same_on_any_number_of_threads():
+    layer, x = Int8Linear(torch.randn(256, 128), torch.randn(256)), torch.randn(701, 128)
+    first, *others = on_each_thread_count(lambda: layer(x))
+    assert all(torch.equal(other, first) for other in others)
 
 
 def test_wrong_shapes_are_refused():

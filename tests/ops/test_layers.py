@@ -4,6 +4,7 @@ from torch import nn
 
 from depthcli import convolve, correlate
 from depthcli.ops.backend import cpu_kernel, cpu_kernels, select_cpu_kernel
+from support import on_each_thread_count
 
 LAYERS = {
     "3×3": (lambda: nn.Conv2d(32, 48, 3, padding=1), (2, 32, 9, 103)),
@@ -50,6 +51,14 @@ def test_a_convolution_matches_torchs(instruction_set, name):
     torch.testing.assert_close(convolve(layer, x), expected, atol=5e-5, rtol=0)
     found = convolve(layer, x.movedim(1, -1).contiguous().movedim(-1, 1), skip, relu=True)
     torch.testing.assert_close(found, (expected + skip).relu(), atol=5e-5, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["3×3", "3×3×3 on many levels", "1×1", "transposed"])
+def test_the_bits_do_not_depend_on_which_thread_does_what(name):
+    make, (_, *shape) = LAYERS[name]
+    layer, x = make().requires_grad_(False), torch.randn(9, *shape)
+    first, *others = on_each_thread_count(lambda: convolve(layer, x))
+    assert all(torch.equal(other, first) for other in others)
 
 
 @pytest.mark.parametrize("relu", [False, True])

@@ -7,6 +7,7 @@ from torch.testing import assert_close
 from depthcli import depth_normal_loss, normals_from_depth
 from depthcli.kernel_bench.timing import peak_bytes
 from oracles import loss_terms
+from support import on_each_thread_count
 
 DTYPES = [torch.float32, torch.float64, torch.bfloat16, torch.float16]
 FORMS = ["oriented", "absolute"]
@@ -156,16 +157,10 @@ def test_a_nan_prediction_is_not_hidden(device, case):
 
 
 def test_the_same_bits_on_every_run_and_thread_count(native_device, case):
-    inputs = case((1, 300, 333), native_device)
-    threads, results = torch.get_num_threads(), []
-    try:
-        for count in (1, 2, 3, 2):
-            torch.set_num_threads(count)
-            results.append(value_and_gradient(*inputs))
-    finally:
-        torch.set_num_threads(threads)
-    for result in results[1:]:
-        assert_close(result, results[0], rtol=0, atol=0)
+    inputs = case((3, 100, 333), native_device)
+    first, *others = on_each_thread_count(lambda: value_and_gradient(*inputs))
+    for other in others:
+        assert_close(other, first, rtol=0, atol=0)
 
 
 def test_backward_twice_with_a_kept_graph(device, case):
