@@ -51,6 +51,11 @@ class Merge(nn.Module):
         return convolve(self.enlarge, coarse, fine, relu=True)
 
 
+def unshuffled(maps: Tensor) -> Tensor:
+    """`pixel_unshuffle` by 2, in half the time, and in the layout of `joined`."""
+    return maps.unflatten(3, (-1, 2)).unflatten(2, (-1, 2)).permute(0, 2, 1, 3, 5, 4).flatten(2, 4).transpose(1, 2)
+
+
 def joined(*maps: Tensor) -> Tensor:
     """Along the channels, in the first one's dtype, and laid out as convolutions are fastest."""
     if runs_natively(*maps):  # the native ones read any layout, and whole rows are the fastest to copy

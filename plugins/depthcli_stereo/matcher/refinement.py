@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import grid_sample, interpolate, pad, pixel_unshuffle
+from torch.nn.functional import grid_sample, interpolate, pad
 
 from depthcli import convolve
 from depthcli_stereo.matcher.features import HALF, QUARTER
-from depthcli_stereo.matcher.layers import Activated, Merge, Residual, convolution, joined
+from depthcli_stereo.matcher.layers import Activated, Merge, Residual, convolution, joined, unshuffled
 from depthcli_stereo.matcher.volume import largest_disparity
 
 BEYOND_ANY_DISPARITY = 1e6
@@ -135,6 +135,6 @@ class ToFullSize(nn.Module):
         mismatch = residuals.abs()
         cues = torch.cat([left, mismatch, step, _squashed(candidates[:, 1:] - candidates[:, :1])], dim=1)
         gather, mix, last = self.layers
-        mixed = mix(gather(joined(pixel_unshuffle(cues, 2), gradients(disparity), confidence)))
+        mixed = mix(gather(joined(unshuffled(cues), gradients(disparity), confidence)))
         corrections, logits = convolve(last, mixed, shuffle=2).float().chunk(2, dim=1)
         return Choice(candidates.add(corrections, alpha=0.5), (-0.5 * mismatch).add_(logits, alpha=2))

@@ -2,11 +2,11 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad, pixel_unshuffle
+from torch.nn.functional import pad
 
 from depthcli import convolve
 from depthcli_stereo.matcher.features import local_contrast
-from depthcli_stereo.matcher.layers import Activated, Merge, Residual, convolution, joined
+from depthcli_stereo.matcher.layers import Activated, Merge, Residual, convolution, joined, unshuffled
 from depthcli_stereo.matcher.refinement import gradients
 
 CUES, DAMPING = 4 * 11 + 1, 0.3
@@ -38,7 +38,7 @@ def describe(disparity: Tensor, confidence: Tensor, images: Tensor, contrast: Te
     # Warped first, so that beside an edge both views are contrasted with the same surroundings.
     terms = _normal_equations(local_contrast(left), local_contrast(warped(right, disparity).clamp_(min=0)))
     cues = torch.cat([contrast.chunk(2)[0] / 2, gradients(5 * disparity), *terms], dim=1)
-    return joined(pixel_unshuffle(cues, 2), confidence)
+    return joined(unshuffled(cues), confidence)
 
 
 class SubpixelRefinement(nn.Module):
