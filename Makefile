@@ -44,7 +44,9 @@ dino: setup
 	$(BIN)/python recipes/average.py runs/dino-4 runs/dino-5 runs/dino-5.safetensors
 	$(BIN)/python recipes/relabel.py runs/dino-5.safetensors
 	$(BIN)/depthcli train --config recipes/dino-6.toml --out runs/dino-6 --devices 2 --resume
-	$(BIN)/python recipes/probe.py runs/dino-6 runs/dino.safetensors
+	$(BIN)/depthcli train --config recipes/dino-7.toml --out runs/dino-7 --devices 2 --resume
+	$(BIN)/python recipes/average.py runs/dino-6 runs/dino-7 runs/dino-7.safetensors
+	$(BIN)/python recipes/probe.py runs/dino-7.safetensors runs/dino.safetensors
 
 # What a GPU machine with no network is likely to lack. Copy build/wheels there with the rest.
 GPU_PYTHON ?= 3.12
