@@ -64,6 +64,7 @@ from .ops.int8 import INT8_GROUP as INT8_GROUP
 from .ops.int8 import Int8Linear as Int8Linear
 from .ops.int8 import Int8LowRank as Int8LowRank
 from .ops.int8 import int8_attention as int8_attention
+from .ops.wide_linear import WideLinear as WideLinear
 from .plugin.encoders import check_encoder as check_encoder
 from .plugin.encoders import imagenet_scaled as imagenet_scaled
 from .plugin.encoders import load_resnet as load_resnet

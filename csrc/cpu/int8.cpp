@@ -21,8 +21,6 @@ namespace {
 constexpr int kTileOutputs = kVectors * kLanes, kFewestRows = 12;
 static_assert(kBandRows % kFewestRows == 0 && kFewestRows % kRows == 0 && kGroup % kTileOutputs == 0);
 
-int64_t rounded_up(int64_t count, int64_t multiple) { return (count + multiple - 1) / multiple * multiple; }
-
 // For x up to 60, to about one part in ten thousand.
 DEPTHCLI_INLINE V exp2(V x) {
   x = larger(x, V{} - 60);
@@ -110,7 +108,7 @@ void linear_band(const Linear job, Band& band, int64_t top, int64_t rows) {
 void linear(const Linear& job) {
   const auto run = job.skip ? (job.gelu ? linear_band<true, true> : linear_band<false, true>)
                             : (job.gelu ? linear_band<true, false> : linear_band<false, false>);
-  share_out(rounded_up(job.rows, kFewestRows) / kFewestRows, kBandRows / kFewestRows, [&] {
+  share_out(parts_of(job.rows, kFewestRows), kBandRows / kFewestRows, [&] {
     return [&, band = Band(job.weights.inputs)](int64_t begin, int64_t end) mutable {
       run(job, band, begin * kFewestRows, smaller(end * kFewestRows, job.rows) - begin * kFewestRows);
     };

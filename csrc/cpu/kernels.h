@@ -8,6 +8,10 @@
 
 namespace depthcli {
 
+// Static, so that no copy that was compiled for one instruction set stands in for another's.
+static inline int64_t parts_of(int64_t count, int64_t part) { return (count + part - 1) / part; }
+static inline int64_t rounded_up(int64_t count, int64_t multiple) { return parts_of(count, multiple) * multiple; }
+
 // Calls work(context, begin, end) on parts of [0, count), on torch's thread pool.
 void in_parallel(int64_t count, int64_t grain, void (*work)(const void*, int64_t, int64_t),
                  const void* context);

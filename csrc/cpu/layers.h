@@ -35,12 +35,19 @@ struct Product {
   Result result;
 };
 
+// y = a · b, where one of the three sizes is small and so one matrix is far larger than the cache.
+struct ThinProduct {
+  const float *a, *b;  // (rows, inputs) with any strides, and (inputs, columns)
+  float* y;
+  int64_t rows, inputs, columns, to_next_row, to_next_input;
+};
+
 // A 3×3, 3×3×3 or 5×5 convolution, whose result is (batch, height, width, levels, outputs).
 struct Tiled {
   const float* x;  // (batch, x_height, x_width, levels, inputs)
   int64_t batch, height, width, levels, inputs, outputs, taps;
   int64_t x_height, x_width, padding;  // with zeros
-  int64_t points;                      // 6×6, or 8×8 for 5×5
+  int64_t points;                      // 8×8, or 10×10 for 5×5
 };
 
 struct Winograd : Tiled {
@@ -51,7 +58,7 @@ struct Winograd : Tiled {
 // The gradient of those matrices, as a sum of parts, so that its bits do not depend on the number of threads.
 struct WinogradGradient : Tiled {
   const float* upstream;  // (batch, height, width, levels, outputs)
-  float* sums;            // (parts, points, taps · inputs, outputs), zeroed
+  float* sums;            // (parts, points, taps · inputs, outputs)
   int64_t parts;
 };
 
@@ -65,6 +72,7 @@ struct Correlation {
 
 struct Kernel {
   void (*product)(const Product&);
+  void (*thin_product)(const ThinProduct&);
   void (*winograd)(const Winograd&);
   void (*winograd_gradient)(const WinogradGradient&);
   void (*correlation)(const Correlation&);

@@ -11,6 +11,7 @@
 #endif
 
 #define DEPTHCLI_UNROLL _Pragma("GCC unroll 12")
+#define DEPTHCLI_KEEP_LOOP _Pragma("GCC unroll 1")
 
 namespace depthcli {
 inline namespace DEPTHCLI_TARGET {

@@ -14,10 +14,10 @@ from depthcli.ops.winograd import fits_winograd, winograd
 
 def runs_natively(*tensors: Tensor | None) -> bool:
     """Whether all the native layers take these: float32 on a CPU, with no gradient, autocast or tracing."""
-    return not any(t.requires_grad for t in tensors if t is not None) and _are_native(*tensors)
+    return not any(t.requires_grad for t in tensors if t is not None) and are_native(*tensors)
 
 
-def _are_native(*tensors: Tensor | None) -> bool:
+def are_native(*tensors: Tensor | None) -> bool:
     is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined]
     return (
         not (is_traced or torch.is_autocast_enabled("cpu"))
@@ -35,7 +35,7 @@ def convolve(layer: Any, x: Tensor, skip: Tensor | None = None, relu: bool = Fal
     tensors = x, layer.weight, layer.bias, skip
     is_dense = layer.groups == 1 and set(layer.dilation) == {1} and not isinstance(layer.padding, str)
     is_plain = is_dense and layer.padding_mode == "zeros"
-    if is_plain and not shuffle and _are_native(*tensors) and fits_winograd(layer, x):
+    if is_plain and not shuffle and are_native(*tensors) and fits_winograd(layer, x):
         return winograd(layer, x, skip, relu)
     if is_plain and runs_natively(*tensors):
         if not layer.transposed and (skip is None or not shuffle):
@@ -43,7 +43,7 @@ def convolve(layer: Any, x: Tensor, skip: Tensor | None = None, relu: bool = Fal
         is_tiling = layer.kernel_size == layer.stride and not any(layer.padding + layer.output_padding)
         if layer.transposed and is_tiling and not shuffle:
             return _transposed(layer, x, skip, relu)
-    is_stacked = is_dense and _are_native(*tensors) and fits_space_to_depth(layer, x)
+    is_stacked = is_dense and are_native(*tensors) and fits_space_to_depth(layer, x)
     y: Tensor = by_space_to_depth(layer, x) if is_stacked else layer(x)
     y = y if skip is None else y.add_(skip)
     y = y.relu_() if relu else y
@@ -52,7 +52,7 @@ def convolve(layer: Any, x: Tensor, skip: Tensor | None = None, relu: bool = Fal
 
 
 def _by_outputs(weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor]:
-    return in_panels(by_outputs(weight), bias)
+    return in_panels(by_outputs(weight).flatten(0, -2), bias)
 
 
 def _by_inputs(weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor]:

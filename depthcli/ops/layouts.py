@@ -18,13 +18,16 @@ def as_cells(maps: Tensor) -> Tensor:
 
 
 def by_outputs(weight: Tensor) -> Tensor:
-    return weight.movedim(1, -1).flatten(1).T
+    """A view of (…, inputs, outputs), after the kernel's own axes."""
+    return weight.movedim((1, 0), (-2, -1))
 
 
 def in_panels(matrix: Tensor, bias: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """`matrix` is (…, inputs, outputs). The bias is repeated to fill the outputs."""
     bias = torch.zeros(1) if bias is None else bias.detach()
-    matrix, bias = (pad(t, (0, -t.shape[-1] % PANEL)) for t in (matrix, bias.repeat(matrix.shape[-1] // len(bias))))
+    bias = bias.repeat(matrix.shape[-1] // len(bias))
+    if lacking := -len(bias) % PANEL:
+        matrix, bias = pad(matrix, (0, lacking)), pad(bias, (0, lacking))
     return matrix.unflatten(-1, (-1, PANEL)).transpose(-2, -3).contiguous(), bias
 
 

@@ -30,6 +30,7 @@ _library.define(
 )
 _library.define("int8_attention(Tensor qkv, int heads) -> Tensor")
 _library.define("strided_product(Tensor x, Tensor weights, Tensor bias, Tensor? skip, bool relu, Tensor(a!) y) -> ()")
+_library.define("thin_product(Tensor a, Tensor b) -> Tensor")
 _library.define("winograd(Tensor x, Tensor weights, Tensor bias, Tensor? skip, bool relu, int padding) -> Tensor")
 _library.define("winograd_gradient(Tensor x, Tensor upstream, Tensor(a!) sums, int padding) -> ()")
 _library.define("correlation(Tensor left, Tensor right, int count, int below, float epsilon) -> Tensor")

@@ -1,4 +1,4 @@
-"""3×3, 3×3×3 and 5×5 convolutions, and their gradients, by Winograd's F(4, 3) and F(4, 5) (Lavin and Gray, 2016)."""
+"""3×3, 3×3×3 and 5×5 convolutions, and their gradients, by Winograd's F(6, 3) and F(6, 5) (Lavin and Gray, 2016)."""
 
 from typing import Any
 
@@ -9,10 +9,13 @@ from torch.autograd.function import once_differentiable
 
 from depthcli.ops.layouts import PANEL, as_cells, by_outputs, in_panels, kept_panels
 
+ROOTS = {3: (2, 1 / 2, 1), 5: (2, 1 / 2, 3 / 4, 4 / 3)}
+"""As in csrc/cpu/toom_cook.h."""
+
 
 def _to_points(side: int) -> Tensor:
     """From a kernel's taps to a tile's points: its polynomial at each, over the point's distances to the others."""
-    points = np.array([0, 1, -1, 2, -2, 0.5, -0.5][: side + 2])
+    points = np.append(0, np.outer(ROOTS[side], (1, -1)))
     distances = (points[:, None] - points + np.eye(len(points))).prod(1, keepdims=True)
     along = np.vstack([np.vander(points, side, increasing=True) / distances, np.eye(side)[-1]])
     return torch.from_numpy(np.kron(along, along).astype(np.float32))
@@ -47,8 +50,8 @@ def differentiable(
 def _packed(weight: Tensor, bias: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """Into panels first, while there is a quarter as much to move."""
     to_points = TO_POINTS[weight.shape[2]]
-    panels, bias = in_panels(by_outputs(weight).unflatten(0, (to_points.shape[1], -1)), bias)
-    return (to_points @ panels.flatten(1)).view(-1, *panels.shape[1:]), bias
+    panels, bias = in_panels(by_outputs(weight).flatten(2, -2).flatten(0, 1), bias)
+    return torch.ops.depthcli.thin_product(to_points, panels.flatten(1)).view(-1, *panels.shape[1:]), bias
 
 
 def _convolved(
@@ -62,10 +65,10 @@ def _convolved(
 def _weight_gradient(x: Tensor, upstream: Tensor, weight: Tensor, padding: int) -> Tensor:
     parts = min(MOST_PARTS, 2 + 2 * (x[:, 0].numel() // (2 * CELLS_OF_A_PART)))
     to_points = TO_POINTS[weight.shape[2]]
-    sums = x.new_zeros(parts, len(to_points), weight[0].numel() // to_points.shape[1], len(weight))
+    sums = x.new_empty(parts, len(to_points), weight[0].numel() // to_points.shape[1], len(weight))
     torch.ops.depthcli.winograd_gradient(as_cells(x).contiguous(), as_cells(upstream), sums, padding)
-    gradient = (to_points.T @ sums.flatten(2)).sum(0).view(*weight.shape[2:], weight.shape[1], len(weight))
-    return gradient.movedim((-1, -2), (0, 1))
+    gradient: Tensor = torch.ops.depthcli.thin_product(to_points.T.repeat(1, parts), sums.flatten(2).flatten(0, 1))
+    return gradient.view(*weight.shape[2:], weight.shape[1], len(weight)).movedim((-1, -2), (0, 1))
 
 
 class _Differentiable(torch.autograd.Function):

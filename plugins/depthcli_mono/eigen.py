@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import conv2d, interpolate, pad
+from torch.nn.functional import interpolate, pad
 
-from depthcli import Network, Output, Recipe, Terms, Truth, Views, convolve, log_errors, masked_loss
+from depthcli import Network, Output, Recipe, Terms, Truth, Views, WideLinear, convolve, log_errors, masked_loss
 
 INPUT, OUTPUT = (228, 304), (55, 74)
 DENSE_INPUTS = 256 * 6 * 8
@@ -31,18 +31,6 @@ def _activation(channels: int) -> list[nn.Module]:
 def _standardised(image: Tensor) -> Tensor:
     centred = image - image.mean((1, 2, 3), keepdim=True)
     return centred / (centred.square().mean((1, 2, 3), keepdim=True).sqrt() + 0.05)  # torch's std is far slower
-
-
-class WideLinear(nn.Linear):
-    """On the CPU, casting so many weights costs more than bfloat16 saves, and a thin float32 product is slow.
-    With the weights as the image and the batch as the filters, it is a convolution, which is fast."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        if input.device.type != "cpu" or not self.training:
-            return super().forward(input)
-        with torch.autocast("cpu", enabled=False):
-            products = conv2d(self.weight[None, None].permute(0, 3, 1, 2), input.float()[:, :, None, None])
-        return products[0, :, 0] + self.bias
 
 
 def _through(layers: nn.Sequential, x: Tensor) -> Tensor:

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from depthcli import convolve, correlate
+from depthcli import WideLinear, convolve, correlate
 from depthcli.ops.backend import cpu_kernel, cpu_kernels, select_cpu_kernel
 from support import on_each_thread_count
 
@@ -14,6 +14,7 @@ LAYERS = {
     "3×3×3 on many levels": (lambda: nn.Conv3d(16, 32, 3, padding=1), (1, 16, 5, 5, 31)),
     "3×3×3 on one level": (lambda: nn.Conv3d(16, 16, 3, padding=1), (1, 16, 4, 9, 1)),
     "3×3 on wide maps": (lambda: nn.Conv2d(144, 128, 3, padding=1), (2, 144, 25, 30)),
+    "3×3 on many small maps": (lambda: nn.Conv2d(16, 16, 3, padding=1), (7, 16, 2, 3)),
     "3×3, not padded": (lambda: nn.Conv2d(12, 16, 3), (1, 12, 3, 9)),
     "5×5": (lambda: nn.Conv2d(32, 48, 5, padding=2), (2, 32, 9, 61)),
     "5×5 on one pixel": (lambda: nn.Conv2d(16, 16, 5, padding=2), (1, 16, 1, 1)),
@@ -33,6 +34,11 @@ LAYERS = {
 }
 
 
+def tolerance(name):
+    """Ten points magnify rounding more than eight do."""
+    return 2e-4 if name.startswith(("5×5", "9×9")) else 5e-5
+
+
 @pytest.fixture(params=[name for name in cpu_kernels() if name != "emulated-cuda"] or ["torch"])
 def instruction_set(request):
     before = cpu_kernel()
@@ -48,9 +54,9 @@ def test_a_convolution_matches_torchs(instruction_set, name):
     layer, x = make().requires_grad_(False), torch.randn(shape)
     expected = layer(x)
     skip = torch.randn_like(expected)
-    torch.testing.assert_close(convolve(layer, x), expected, atol=5e-5, rtol=0)
+    torch.testing.assert_close(convolve(layer, x), expected, atol=tolerance(name), rtol=0)
     found = convolve(layer, x.movedim(1, -1).contiguous().movedim(-1, 1), skip, relu=True)
-    torch.testing.assert_close(found, (expected + skip).relu(), atol=5e-5, rtol=0)
+    torch.testing.assert_close(found, (expected + skip).relu(), atol=tolerance(name), rtol=0)
 
 
 @pytest.mark.parametrize("name", ["3×3", "3×3×3 on many levels", "1×1", "transposed"])
@@ -72,7 +78,7 @@ def test_a_convolutions_gradients_match_torchs(instruction_set, name, relu):
     leaves = [x, skip, *layer.parameters()]
     ours, theirs = (torch.autograd.grad(y, leaves, upstream) for y in (found, expected.relu() if relu else expected))
     for gradient, reference in zip(ours, theirs, strict=True):
-        torch.testing.assert_close(gradient, reference, atol=5e-5 * reference.abs().max(), rtol=0)
+        torch.testing.assert_close(gradient, reference, atol=tolerance(name) * reference.abs().max(), rtol=0)
 
 
 @pytest.mark.parametrize(("factor", "outputs"), [(1, 14), (2, 32), (3, 9)])
@@ -81,6 +87,17 @@ def test_a_last_layer_shuffles_its_pixels(instruction_set, factor, outputs):
     for skip in (None, torch.ones(())):
         expected = nn.functional.pixel_shuffle(layer(x) + (skip or 0), factor).relu()
         torch.testing.assert_close(convolve(layer, x, skip, relu=True, shuffle=factor), expected)
+
+
+@pytest.mark.parametrize(("batch", "inputs", "outputs"), [(1, 16, 1), (5, 2128, 53), (19, 48, 1100), (3, 10, 7)])
+def test_a_wide_linear_layer_and_its_gradients_match_torchs(instruction_set, batch, inputs, outputs):
+    layer, x = WideLinear(inputs, outputs), torch.randn(batch, inputs, requires_grad=True)
+    upstream, leaves = torch.randn(batch, outputs), [x, *layer.parameters()]
+    with torch.autocast("cpu", torch.bfloat16):
+        found = layer(x)
+    expected = nn.functional.linear(x, layer.weight, layer.bias)
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(y, leaves, upstream) for y in (found, expected)))
 
 
 def test_changed_weights_are_used_and_trainable_ones_get_gradients():
