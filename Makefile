@@ -47,6 +47,7 @@ dino: setup
 	$(BIN)/depthcli train --config recipes/dino-7.toml --out runs/dino-7 --devices 2 --resume
 	$(BIN)/python recipes/average.py runs/dino-6 runs/dino-7 runs/dino-7.safetensors
 	$(BIN)/python recipes/probe.py runs/dino-7.safetensors runs/dino.safetensors
+	$(BIN)/python recipes/calibrate.py runs/dino.safetensors
 
 # What a GPU machine with no network is likely to lack. Copy build/wheels there with the rest.
 GPU_PYTHON ?= 3.12

@@ -4,6 +4,7 @@ It is a ridge regression from the adapted class tokens to the descriptor that th
 """
 
 import sys
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,17 +25,21 @@ RIDGE = 0.3
 """Times the number of inputs, which are standardised."""
 
 
+def training_images(runtime: TorchRuntime, stride: int) -> Iterator[Tensor]:
+    for name, folder in SOURCES:
+        for frame in depthcli.open_dataset(name, DATA / folder).split("train")[::stride]:
+            photo = frame.read_image()
+            photo = resize_image(photo, runtime.input_size(photo.shape[1::-1], None))
+            yield depthcli.imagenet_scaled(as_batch(photo, runtime.device))
+
+
 @torch.no_grad()
 def observe(runtime: TorchRuntime) -> tuple[Tensor, Tensor]:
     """The class tokens of training photos, and their descriptors."""
     tokens, descriptors = [], []
-    for name, folder in SOURCES:
-        for frame in depthcli.open_dataset(name, DATA / folder).split("train")[::STRIDE]:
-            photo = frame.read_image()
-            photo = resize_image(photo, runtime.input_size(photo.shape[1::-1], None))
-            image = depthcli.imagenet_scaled(as_batch(photo, runtime.device))
-            tokens.append(runtime.network.encoder.begin(image)[:, 0].clone())
-            descriptors.append(runtime.network.glance(image))
+    for image in training_images(runtime, STRIDE):
+        tokens.append(runtime.network.encoder.begin(image)[:, 0].clone())
+        descriptors.append(runtime.network.glance(image))
     return torch.cat(tokens).float(), torch.cat(descriptors).float()
 
 

@@ -1,4 +1,4 @@
-// Dynamic quantisation: each row of activations gets its own range, so nothing needs calibrating.
+// Dynamic quantisation: each row of activations gets its own range, so it works without calibration.
 // Attention is quantised as in SageAttention (Zhang et al., 2025), with keys and values centred first.
 //
 // Sums are exact integers and each row is handled alone, so the bits do not depend on the number of threads.
@@ -69,6 +69,12 @@ void pack(const float* weights, const float* gains, const Packed& packed) {
   });
 }
 
+template <class Value>
+DEPTHCLI_INLINE void take_evened(Band& band, int64_t row, const Linear& job, Value value) {
+  const float *const gains = job.gains, *const shifts = gains + job.weights.inputs;
+  band.take(row, [=](int64_t at) { return value(at) * load(gains + at) + load(shifts + at); });
+}
+
 void take_normalised(Band& band, int64_t row, const float* x, const Linear& job) {
   const int64_t inputs = job.weights.inputs;
   V sums[2]{}, squares[2]{};
@@ -79,8 +85,8 @@ void take_normalised(Band& band, int64_t row, const float* x, const Linear& job)
     squares[0] += a * a, squares[1] += b * b;
   }
   const float inverse = 1 / std::sqrt(total(squares[0] + squares[1]) / inputs + job.epsilon);
-  band.take(row, [=, norm = job.norm, gains = job.gains](int64_t at) {
-    return ((load(x + at) - mean) * inverse * load(norm + at) + load(norm + inputs + at)) * load(gains + at);
+  take_evened(band, row, job, [=, norm = job.norm](int64_t at) {
+    return (load(x + at) - mean) * inverse * load(norm + at) + load(norm + inputs + at);
   });
 }
 
@@ -93,7 +99,7 @@ void linear_band(const Linear job, Band& band, int64_t top, int64_t rows) {
     if (job.norm) {
       take_normalised(band, row, x, job);
     } else {
-      band.take(row, [=](int64_t at) { return load(x + at) * load(job.gains + at); });
+      take_evened(band, row, job, [x](int64_t at) { return load(x + at); });
     }
   }
   band.times(rows, job.weights, [=](int64_t row, int64_t output, V results) {

@@ -18,7 +18,7 @@ struct Packed {
 
 struct Linear {
   const float* x;      // (rows, inputs)
-  const float* gains;  // (inputs): what the weights were divided by
+  const float* gains;  // (2, inputs): what the weights were divided by, and what to add after multiplying by it
   const float* bias;   // (outputs)
   float* y;            // (rows, outputs)
   int64_t rows;

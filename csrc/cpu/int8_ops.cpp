@@ -50,9 +50,9 @@ std::tuple<Tensor, Tensor> pack(Tensor weight, Tensor gains) {
 
 Tensor linear(Tensor x, Tensor gains, Tensor quads, Tensor numbers, Tensor bias, bool gelu, std::optional<Tensor> norm,
               double epsilon, std::optional<Tensor> skip, std::optional<Tensor> layer_scale) {
-  const int64_t rows = x.size(0), inputs = gains.numel(), outputs = bias.numel();
+  const int64_t rows = x.size(0), inputs = gains.size(1), outputs = bias.numel();
   const Tensor y = torch::stable::new_empty(x, {rows, outputs});
-  Linear job{checked(x, {rows, inputs}), checked(gains, {inputs}), checked(bias, {outputs}),
+  Linear job{checked(x, {rows, inputs}), checked(gains, {2, inputs}), checked(bias, {outputs}),
              checked(y, {rows, outputs}), rows, as_packed(quads, numbers, inputs, outputs), gelu};
   if (norm) job.norm = checked(*norm, {2, inputs}), job.epsilon = epsilon;
   if (skip) job.skip = checked(*skip, {rows, outputs}), job.layer_scale = checked(layer_scale.value(), {outputs});

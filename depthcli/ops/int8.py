@@ -27,15 +27,19 @@ def _rows(x: Tensor) -> Tensor:
 class Int8Linear:
     """From float32 (…, inputs) to (…, outputs). Each output's weights, and each row of input, get their own scale."""
 
-    def __init__(self, weight: Tensor, bias: Tensor, input_sizes: Tensor | None = None) -> None:
-        """`input_sizes` says how large each input tends to be, where that is known."""
+    def __init__(
+        self, weight: Tensor, bias: Tensor, input_sizes: Tensor | None = None, input_means: Tensor | None = None
+    ) -> None:
+        """Where it is known, each input tends to lie within its size of its mean. The mean's part is then exact."""
         backend("cpu")
-        weight, self.bias = weight.detach().float().contiguous(), bias.detach().float().contiguous()
+        weight = weight.detach().float().contiguous()
+        means = torch.zeros(weight.shape[1]) if input_means is None else input_means
+        self.bias = torch.addmv(bias.detach().float(), weight, means)
         # Inputs with small weights tend to be large. Evening them out is SmoothQuant's idea (Xiao et al., 2023).
-        self.gains = (weight * weight).mean(0).add(1e-12) ** 0.25
+        gains = (weight * weight).mean(0).add(1e-12) ** 0.25
         if input_sizes is not None:
-            self.gains /= input_sizes.add(1e-6).sqrt()
-        self.packed = torch.ops.depthcli.int8_pack(weight, self.gains)
+            gains /= input_sizes.add(1e-6).sqrt()
+        self.gains, self.packed = torch.stack([gains, -means * gains]), torch.ops.depthcli.int8_pack(weight, gains)
 
     def __call__(
         self, x: Tensor, gelu: bool = False, norm: tuple[Tensor, float] | None = None,

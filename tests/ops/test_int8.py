@@ -10,6 +10,7 @@ from depthcli import Int8Linear, Int8LowRank, int8_attention
 from depthcli.ops.int8 import int8_kernel
 from depthcli.plugin.models import load_model
 from depthcli.plugin.precision import choose_compute
+from depthcli_mono.dino.vit import VisionTransformer
 from support import on_each_thread_count, room
 
 pytestmark = pytest.mark.skipif(not int8_kernel(), reason="no int8 kernel for this processor")
@@ -45,6 +46,25 @@ def test_a_large_input_that_is_declared_does_not_drown_the_others():
     x = torch.randn(50, 128) * sizes
     told, untold = (error(Int8Linear(weight, bias, known)(x), linear(x, weight)) for known in (sizes, None))
     assert told < 0.6 * untold
+
+
+def test_an_offset_that_is_declared_costs_no_precision():
+    torch.manual_seed(0)
+    means, weight, bias = 20 * torch.randn(128), torch.randn(64, 128), torch.randn(64)
+    x, layer = torch.randn(50, 128), Int8Linear(weight, bias, input_means=means)
+    assert error(layer(x + means) - linear(means, weight, bias), linear(x, weight)) < 0.02
+
+
+def test_the_shipped_calibration_brings_dinos_features_closer_to_float32(monkeypatch):
+    image = depthcli.imagenet_scaled(torch.tensor(room((224, 168)).read_image()).permute(2, 0, 1)[None] / 255)
+
+    @torch.no_grad()
+    def features(precision):
+        return depthcli.load("dino", device="cpu", precision=precision).runtime.network.encoder.begin(image)
+
+    exact, calibrated = features("float32"), features("int8")
+    monkeypatch.setattr(VisionTransformer, "calibrate", lambda *_: None)
+    assert error(calibrated, exact) < 0.9 * error(features("int8"), exact)
 
 
 def test_many_small_shares_of_attention_are_not_rounded_away():

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 from typing import Self
 
 import torch
@@ -33,6 +34,10 @@ from depthcli_mono.dino.vit import PATCH, VisionTransformer
 LORA_RATE = 0.25
 DESCRIBED_SHARE = 0.25
 """Of the steps that train LoRA. Each image needs a descriptor only once, and it costs a tenth of a step."""
+
+
+def calibration_file(encoder_checksum: str) -> Path:
+    return Path(__file__).with_name(f"calibration-{encoder_checksum}.safetensors")
 
 
 def _load_encoder(source: str, adapted_layers: int, tune: bool) -> VisionTransformer | ResNet:
@@ -91,7 +96,11 @@ class Dino(Network):
         return super().place(device, dtype)
 
     def quantise(self) -> bool:
-        return isinstance(self.encoder, VisionTransformer) and self.encoder.quantise()
+        if not isinstance(self.encoder, VisionTransformer):
+            return False
+        if (calibration := calibration_file(self.encoder_checksum)).exists():
+            self.encoder.calibrate(load_file(calibration))
+        return self.encoder.quantise()
 
     def encode(self, views: Views) -> Tensor:
         if views.image.shape[2] % PATCH or views.image.shape[3] % PATCH:

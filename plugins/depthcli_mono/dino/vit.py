@@ -48,7 +48,8 @@ class LoraLinear(Frozen):
     def __init__(self, weights: Weights, names: list[str], adapted: bool, norm: Tensor | None) -> None:
         """`norm` is the weight and bias of any layer norm before it."""
         super().__init__()
-        self.input_sizes = None if norm is None else norm.float().norm(dim=0)
+        self.usual_inputs: tuple[Tensor, ...] = () if norm is None else (norm.float().norm(dim=0),)
+        """Their sizes and then their means, as far as they are known."""
         self.hold(**{part: torch.cat([weights[f"{name}.{part}"] for name in names]) for part in ("weight", "bias")})
         outputs, inputs = self.weight.shape
         self.down = nn.Parameter(torch.randn(LORA_RANK, inputs) / inputs**0.5) if adapted else None
@@ -68,7 +69,7 @@ class LoraLinear(Frozen):
         return super().train(mode)
 
     def quantise(self) -> None:
-        self.quantised = {} if self.always_adapts else {"plain": Int8Linear(self.weight, self.bias, self.input_sizes)}
+        self.quantised = {} if self.always_adapts else {"plain": Int8Linear(self.weight, self.bias, *self.usual_inputs)}
         if self.learns:
             self.quantised["transposed"] = Int8Linear(self.weight.T, torch.zeros(self.weight.shape[1]))
         elif self.up is None:
@@ -108,7 +109,7 @@ class LoraLinear(Frozen):
         if not adapt or self.up is None:
             return self.quantised["plain"]
         if "merged" not in self.quantised:
-            self.quantised["merged"] = Int8Linear(self._merge(), self.bias, self.input_sizes)
+            self.quantised["merged"] = Int8Linear(self._merge(), self.bias, *self.usual_inputs)
         return self.quantised["merged"]
 
     def _in_floats(self, x: Tensor, adapt: bool) -> Tensor:
@@ -206,6 +207,12 @@ class VisionTransformer(Frozen):
         for module in self.modules():
             if isinstance(module, LoraLinear):
                 module.weight, module.bias, module.merged = (module.weight.to(dtype), module.bias.to(dtype), None)
+
+    def calibrate(self, usual_inputs: Weights) -> None:
+        """Takes each linear layer's (2, inputs) deviations and means, with which int8 is closer to float32."""
+        for name, module in self.named_modules():
+            if isinstance(module, LoraLinear):
+                module.usual_inputs = usual_inputs[name].float().unbind()
 
     def quantise(self) -> bool:
         linears = [module for module in self.modules() if isinstance(module, LoraLinear)]
