@@ -218,5 +218,7 @@ def test_the_fast_forms_equal_the_plain_layers(name, training):
         values = forward(network, views)
         found.append((values, *torch.autograd.grad(values.square().mean(), next(network.parameters()))))
     sampled = name == "simple" and training  # its first statistics come from a ninth of the pixels
-    for ours, plain, limit in zip(*found, (5e-3, 0.25) if sampled else (1e-5, 1e-2), strict=True):
+    # In eigen, noise of 2e-5 after a 5×5 layer flips enough maxima and ReLUs to move the first gradient by 4%.
+    limits = (5e-3, 0.25) if sampled else (1e-5, 0.1 if name == "eigen" else 1e-2)
+    for ours, plain, limit in zip(*found, limits, strict=True):
         assert (ours - plain).norm() < limit * plain.norm()
