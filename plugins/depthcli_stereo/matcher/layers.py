@@ -52,12 +52,17 @@ class Merge(nn.Module):
 
 
 def unshuffled(maps: Tensor) -> Tensor:
-    """`pixel_unshuffle` by 2, in half the time, and in the layout of `joined`."""
-    return maps.unflatten(3, (-1, 2)).unflatten(2, (-1, 2)).permute(0, 2, 1, 3, 5, 4).flatten(2, 4).transpose(1, 2)
+    """`pixel_unshuffle` by 2, as a view of (B, C, 2, 2, h, w), which `joined` takes."""
+    return maps.unflatten(3, (-1, 2)).unflatten(2, (-1, 2)).permute(0, 1, 3, 5, 2, 4)
 
 
 def joined(*maps: Tensor) -> Tensor:
     """Along the channels, in the first one's dtype, and laid out as convolutions are fastest."""
-    if runs_natively(*maps):  # the native ones read any layout, and whole rows are the fastest to copy
-        return torch.cat([part.transpose(1, 2) for part in maps], dim=2).transpose(1, 2)
-    return torch.cat([part.permute(0, 2, 3, 1).to(maps[0].dtype) for part in maps], dim=3).permute(0, 3, 1, 2)
+    if not runs_natively(*maps):
+        return torch.cat([part.flatten(1, -3).movedim(1, 3).to(maps[0].dtype) for part in maps], dim=3).movedim(3, 1)
+    # The native ones read any layout, and whole rows are the fastest to copy.
+    (batch, *_, height, width), counts = maps[0].shape, [part.shape[1:-2].numel() for part in maps]
+    whole = maps[0].new_empty(batch, height, sum(counts), width).transpose(1, 2)
+    for part, room in zip(maps, whole.split(counts, dim=1), strict=True):
+        room.view(part.shape).copy_(part)
+    return whole

@@ -133,8 +133,8 @@ class ToFullSize(nn.Module):
         step = residuals[:, :1] * gradient / (0.5 + gradient * gradient)
 
         mismatch = residuals.abs()
-        cues = torch.cat([left, mismatch, step, _squashed(candidates[:, 1:] - candidates[:, :1])], dim=1)
+        cues = left, mismatch, step, _squashed(candidates[:, 1:] - candidates[:, :1])
         gather, mix, last = self.layers
-        mixed = mix(gather(joined(unshuffled(cues), gradients(disparity), confidence)))
+        mixed = mix(gather(joined(*map(unshuffled, cues), gradients(disparity), confidence)))
         corrections, logits = convolve(last, mixed, shuffle=2).float().chunk(2, dim=1)
         return Choice(candidates.add(corrections, alpha=0.5), (-0.5 * mismatch).add_(logits, alpha=2))

@@ -37,8 +37,8 @@ def describe(disparity: Tensor, confidence: Tensor, images: Tensor, contrast: Te
     left, right = images.mean(1, keepdim=True).chunk(2)
     # Warped first, so that beside an edge both views are contrasted with the same surroundings.
     terms = _normal_equations(local_contrast(left), local_contrast(warped(right, disparity).clamp_(min=0)))
-    cues = torch.cat([contrast.chunk(2)[0] / 2, gradients(5 * disparity), *terms], dim=1)
-    return joined(unshuffled(cues), confidence)
+    cues = contrast.chunk(2)[0] / 2, gradients(5 * disparity), *terms
+    return joined(*map(unshuffled, cues), confidence)
 
 
 class SubpixelRefinement(nn.Module):
