@@ -9,6 +9,8 @@
 namespace depthcli::layers {
 namespace {
 
+enum class Purpose { kResults, kGradient };
+
 // The images of a batch stand one below another, with their padding between them, so few tiles are part empty.
 class Tiling {
  public:
@@ -16,7 +18,7 @@ class Tiling {
     int64_t top, left;
   };
 
-  explicit Tiling(const Tiled& job) : job_(job) {}
+  Tiling(const Tiled& job, Purpose purpose) : job_(job), most_tiles_(tiles_of_a_strip(purpose)) {}
 
   int64_t strips() const { return parts_of(count_, most_tiles_); }
   int64_t most_tiles() const { return most_tiles_; }
@@ -34,34 +36,35 @@ class Tiling {
   }
 
  private:
-  // Few enough to stay in the cache, and if possible whole runs of kRows. A wide layer's weights fit in no cache, so
-  // it pays to read them seldom. An even number of strips keeps two threads busy to the end.
-  int64_t tiles_of_a_strip() const {
-    const int64_t rows = job_.inputs * job_.outputs > 128 * 128 ? 60 : 24;
+  // Few enough to stay in the cache, and if possible whole runs of kRows. It pays to take more where that spares
+  // reading a wide layer's weights, or adding to a gradient. An even number of strips keeps two threads busy.
+  int64_t tiles_of_a_strip(Purpose purpose) const {
+    const int64_t rows = purpose == Purpose::kGradient || job_.inputs * job_.outputs > 128 * 128 ? 60 : 2 * kRows;
     int64_t tiles = parts_of(rows, job_.levels);
-    while (tiles * job_.levels % kRows && (tiles + 1) * job_.levels <= 2 * rows) ++tiles;
+    while (tiles * job_.levels % kRows && (tiles + 1) * job_.levels <= rows + 6 * kRows) ++tiles;
     return parts_of(count_, rounded_up(parts_of(count_, tiles), 2));
   }
 
   const Tiled job_;
   const int64_t pitch_ = job_.x_height + job_.padding, across_ = parts_of(job_.width, kSide);
   const int64_t count_ = across_ * parts_of((job_.batch - 1) * pitch_ + job_.height, kSide);
-  const int64_t most_tiles_ = tiles_of_a_strip();
+  const int64_t most_tiles_;
 };
 
 // One thread's working memory, for some tiles that follow each other.
 template <int kPoints>
 class Strip {
  public:
-  Strip(const Tiled& job, bool for_gradients)
-      : job_(job), points_start_((for_gradients ? kPoints * kPoints : 1) * stride_) {
+  Strip(const Tiled& job, Purpose purpose)
+      : job_(job), tiling_(job, purpose),
+        points_start_((purpose == Purpose::kGradient ? kPoints * kPoints : 1) * stride_) {
     for (int64_t row = 0; row < rows_; ++row) {
       const int64_t real = smaller(row, tiling_.most_tiles() * job.levels - 1);
       starts_[row] = real / job.levels * slot_ + real % job.levels * job.inputs;
     }
   }
 
-  void convolve(int64_t strip, const float* weights, const Result& result) {
+  void convolve(int64_t strip, const float* weights, const Result& result) const {
     const int64_t tiles = tiling_.tiles(strip), inputs = job_.taps * job_.inputs, outputs = job_.outputs;
     const int64_t cells = tiles * job_.levels;
     read_strip(strip), find_outputs(strip);
@@ -83,7 +86,7 @@ class Strip {
       write(tiling_.place(strip, tile), sums(0) + tile * job_.levels * outputs, result);
   }
 
-  void add_gradient(int64_t strip, const float* upstream, float* gradient, bool is_first) {
+  void add_gradient(int64_t strip, const float* upstream, float* gradient, bool is_first) const {
     const int64_t tiles = tiling_.tiles(strip), inputs = job_.taps * job_.inputs, outputs = job_.outputs;
     const int64_t cells = tiles * job_.levels, *const starts = &starts_[0];
     read_strip(strip);
@@ -223,7 +226,7 @@ class Strip {
   }
 
   const Tiled job_;
-  const Tiling tiling_{job_};
+  const Tiling tiling_;
   // A level of zeros lies before and after each tile's levels.
   const int64_t margin_ = job_.taps / 2 * job_.inputs, slot_ = job_.levels * job_.inputs + margin_;
   const int64_t rows_ = rounded_up(tiling_.most_tiles() * job_.levels, kRows);
@@ -237,8 +240,10 @@ class Strip {
 
 template <class Strip>
 void convolve_strips(const Winograd& job) {
-  share_out(Tiling(job).strips(), 1, [&] {
-    return [&, strip = Strip(job, false)](int64_t at, int64_t) mutable { strip.convolve(at, job.weights, job.result); };
+  share_out(Tiling(job, Purpose::kResults).strips(), 1, [&] {
+    return [&, strip = Strip(job, Purpose::kResults)](int64_t at, int64_t) {
+      strip.convolve(at, job.weights, job.result);
+    };
   });
 }
 
@@ -248,9 +253,10 @@ void winograd(const Winograd& job) {
 
 template <class Strip>
 void add_gradients(const WinogradGradient& job) {
-  const int64_t strips = Tiling(job).strips(), size = job.points * job.taps * job.inputs * job.outputs;
+  const int64_t strips = Tiling(job, Purpose::kGradient).strips();
+  const int64_t size = job.points * job.taps * job.inputs * job.outputs;
   parallel(job.parts, 1, [&](int64_t begin, int64_t end) {
-    Strip strip(job, true);
+    const Strip strip(job, Purpose::kGradient);
     for (int64_t part = begin; part < end; ++part) {
       const int64_t first = part * strips / job.parts, last = (part + 1) * strips / job.parts;
       float* const sums = job.sums + part * size;
