@@ -29,6 +29,8 @@ from depthcli_bench.peers import saved_encoder
 
 SIZES = ((640, 480), (1296, 968))
 PEER = "a baseline loop"
+SETTLING_STEPS = 3
+"""The heap grows for so many, and faulting it in takes a third of each."""
 
 
 @cache
@@ -83,7 +85,13 @@ def _beside_the_baseline(
     ours = _warm_training(model, open_dataset("folder", root), root.parent, device)
     what = f"a step of {model}, {ours.config.recipe.batch_size} {what}"
     if device.type == "cpu":
-        return compare(what, ours.step, PEER, lambda: script.submit(_take_baseline_step, model, root, device).result())
+
+        def theirs() -> None:
+            script.submit(_take_baseline_step, model, root, device).result()
+
+        for step in (ours.step, theirs) * SETTLING_STEPS:
+            step()
+        return compare(what, ours.step, PEER, theirs)
     seconds = _steady_seconds(ours.step, device)
     return Comparison(what, seconds, PEER, script.submit(_time_baseline, model, root, device).result())
 
