@@ -68,10 +68,20 @@ void product(const Product& job) {
 // A block of the result stays in the cache while a few inputs at a time are added to it, so that whichever matrix is
 // large is read once, along a few of its rows at a time.
 void thin_block(const ThinProduct job, int64_t top, int64_t bottom, int64_t left, int64_t right) {
-  const int64_t depth = job.columns > 4 * kPanel ? 32 : 1024, step = job.to_next_input, columns = job.columns;
+  constexpr int64_t kShallow = 64, kDeep = 1024;
+  const bool is_wide = job.columns > 4 * kPanel;
+  const int64_t depth = is_wide ? kShallow : kDeep, step = job.to_next_input, columns = job.columns;
+  V packed[kShallow][2];  // long rows tend to compete for one set of the cache
   for (int64_t input = 0; input < job.inputs; input += depth) {
     for (int64_t output = left; output < right; output += kColumns) {
-      const Columns weights{job.b + input * columns + output, smaller(depth, job.inputs - input), columns, kLanes};
+      Columns weights{job.b + input * columns + output, smaller(depth, job.inputs - input), columns, kLanes};
+      if (is_wide) {
+        for (int64_t at = 0, second = right - output > kLanes ? kLanes : 0; at < weights.inputs; ++at) {
+          const float* row = weights.first + at * columns;
+          packed[at][0] = load(row), packed[at][1] = load(row + second);
+        }
+        weights.first = reinterpret_cast<const float*>(packed), weights.to_next_input = kColumns;
+      }
       for (int64_t first = top; first < bottom; first += kRows) {
         const float* rows[kRows];
         for (int row = 0; row < kRows; ++row)

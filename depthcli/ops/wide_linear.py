@@ -40,4 +40,5 @@ class _ThinProducts(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, Tensor | None]:
         (x, weight), wanted = ctx.saved_tensors, ctx.needs_input_grad
-        return _product(upstream, weight) if wanted[0] else None, _product(upstream.T, x) if wanted[1] else None
+        by_outputs = upstream.T.contiguous()  # its rows are short, so they share no set of the cache
+        return _product(by_outputs.T, weight) if wanted[0] else None, _product(by_outputs, x) if wanted[1] else None
