@@ -7,7 +7,7 @@ import math
 from typing import Any
 
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import pad, pixel_unshuffle
 
 from depthcli.ops.layouts import PANEL
 from depthcli.ops.winograd import TO_POINTS, differentiable
@@ -27,8 +27,8 @@ def _side(layer: Any) -> int:
 def _stacked(maps: Tensor, stride: int, rows: int, columns: int) -> Tensor:
     """The first `rows` × `columns` blocks, with zeros for what they lack, and for whole panels."""
     if stride > 1:
-        cells = pad(maps, (0, columns * stride - maps.shape[3], 0, rows * stride - maps.shape[2])).movedim(1, 3)
-        maps = cells.unflatten(2, (-1, stride)).unflatten(1, (-1, stride)).transpose(2, 3).flatten(3).movedim(3, 1)
+        maps = pad(maps, (0, columns * stride - maps.shape[3], 0, rows * stride - maps.shape[2]))
+        maps = pixel_unshuffle(maps, stride)
     return pad(maps.movedim(1, 3), (0, lacking)).movedim(3, 1) if (lacking := -maps.shape[1] % PANEL) else maps
 
 

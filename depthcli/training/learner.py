@@ -6,7 +6,7 @@ from contextlib import nullcontext
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from depthcli.data.batches import Batch
@@ -19,7 +19,13 @@ from depthcli.plugin.recipe import Recipe
 from depthcli.training.cuda_graphs import StepGraphs, Stepped
 from depthcli.training.descriptors import DescriptorBank, MetricFrame
 from depthcli.training.objective import Losses, Objective, added, total_of
-from depthcli.training.optimisers import load_optimiser_tensors, make_optimisers, optimiser_tensors, rate_share
+from depthcli.training.optimisers import (
+    clip_gradients,
+    load_optimiser_tensors,
+    make_optimisers,
+    optimiser_tensors,
+    rate_share,
+)
 
 
 class Learner:
@@ -86,7 +92,7 @@ class Learner:
 
     def _update(self) -> None:
         if self.recipe.clip:
-            nn.utils.clip_grad_norm_(self.network.parameters(), self.recipe.clip)
+            clip_gradients(self.network, self.recipe.clip)
         for optimiser in self.optimisers:
             for group in optimiser.param_groups:
                 group["lr"] = group["peak"] * self.share

@@ -88,6 +88,13 @@ def make_optimisers(network: Network, recipe: Recipe, dtype: torch.dtype) -> lis
     return [makers[name](found) for name, found in sorted(groups.items())]
 
 
+def clip_gradients(network: Network, longest: float) -> None:
+    gradients = [weight.grad for weight in network.parameters() if weight.grad is not None]
+    # On a CPU, torch's norm of 50 million numbers takes one thread and is 0.4% short; by rows it is neither.
+    parts = [g.norm(dim=1) if g.is_cpu and g.ndim == 2 else g for g in gradients]
+    nn.utils.clip_grads_with_norm_(network.parameters(), longest, nn.utils.get_total_norm(parts))
+
+
 def rate_share(recipe: Recipe, step: int, total: int) -> float:
     """The share of the peak rate at a step: a rise, a plateau, and a fall."""
     rise = (step + 1) / max(1, recipe.warmup * total)

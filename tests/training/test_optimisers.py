@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from depthcli.training.optimisers import ADAM_STEP_SIZE, NEWTON_SCHULZ, Muon
+from depthcli.training.optimisers import ADAM_STEP_SIZE, NEWTON_SCHULZ, Muon, clip_gradients
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-3), (torch.bfloat16, 0.06)])
@@ -25,3 +25,12 @@ def test_muons_steps_stay_bounded_for_gradients_of_low_rank(dtype):
     gradients = (torch.linalg.qr(torch.randn(4000, 16, 16))[0] * spectra) @ torch.randn(4000, 16, 48)
     steps = Muon([{"params": [torch.zeros(1)]}], 0, dtype)._orthogonalise(gradients)
     assert torch.linalg.matrix_norm(steps.float(), 2).max() < 1.3
+
+
+@pytest.mark.parametrize(("longest", "length"), [(1, 1), (1e4, 4000.5)])
+def test_clipping_takes_the_true_length_of_a_large_gradient(longest, length):
+    layer = torch.nn.Linear(4000, 4000)
+    for weight in layer.parameters():
+        weight.grad = torch.ones_like(weight)
+    clip_gradients(layer, longest)
+    assert sum(w.grad.double().square().sum() for w in layer.parameters()) ** 0.5 == pytest.approx(length, rel=1e-5)
