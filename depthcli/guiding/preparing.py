@@ -48,9 +48,10 @@ def is_dense(guide: Array) -> bool:
 def sampled(guide: Array, size: Size) -> Readings:
     """All of a sparse guide's readings, and some of a dense one's."""
     valid = guide > 0
-    if (step := math.isqrt(int(np.count_nonzero(valid)) // BENDING_READINGS)) > 1:
-        rows, columns = np.ogrid[: len(guide), : guide.shape[1]]
-        valid &= (columns % step == 0) & (rows % step == 0) if valid[::step, ::step].any() else True
+    step = math.isqrt(int(np.count_nonzero(valid)) // BENDING_READINGS)
+    if step > 1 and (kept := valid[::step, ::step]).any():
+        valid = np.zeros_like(valid)
+        valid[::step, ::step] = kept
     return Readings.from_map(guide, size, valid)
 
 

@@ -110,7 +110,10 @@ class Propagation:
         """(NEIGHBOURS, N) indices, past the last where there are too few. Points that lie together share a search."""
         grid = grid_size(self.size, round((self.side / self.block) ** 2))
         blocks, which = np.unique(cells_of(xy, self.size, grid), return_inverse=True)
-        found = self.tree.query(centres(blocks, grid, self.size), NEIGHBOURS, distance_upper_bound=self.reach)[1]
+        _, found = self.tree.query(
+            centres(blocks, grid, self.size), NEIGHBOURS, distance_upper_bound=self.reach,
+            workers=torch.get_num_threads(),
+        )  # fmt: skip
         return torch.from_numpy(found[which].T)
 
     def _gather(self, own: Tensor, at: Tensor) -> Neighbourhood:
