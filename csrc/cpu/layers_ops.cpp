@@ -63,7 +63,7 @@ void product(Tensor x, Tensor weights, Tensor bias, std::optional<Tensor> skip, 
 
 Tensor thin_product(Tensor a, Tensor b) {
   STD_TORCH_CHECK(a.scalar_type() == ScalarType::Float && a.dim() == 2 && a.numel() > 0 && b.size(1) % kPanel == 0,
-                  "depthcli: a thin product takes float32 matrices, the second with a multiple of ", kPanel, " columns");
+                  "depthcli: a thin product takes float32 matrices, and a multiple of ", kPanel, " columns");
   const int64_t rows = a.size(0), inputs = a.size(1), columns = b.size(1);
   const Tensor y = torch::stable::new_empty(a, {rows, columns});
   prefer_huge_pages(y);
