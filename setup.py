@@ -76,11 +76,13 @@ def ninja_file(compiler: str, nvcc: str | None, torch: Path) -> str:
         build("cpu.o", "compile", [SOURCE / "cpu/library.cpp"], bindings),
         build("int8_ops.o", "compile", [SOURCE / "cpu/int8_ops.cpp"], bindings),
         build("layers_ops.o", "compile", [SOURCE / "cpu/layers_ops.cpp"], bindings),
+        build("fusion_ops.o", "compile", [SOURCE / "cpu/fusion_ops.cpp"], bindings),
         build("emulator.o", "compile", [SOURCE / "cpu/emulated_cuda.cpp"], "-O2 -DDEPTHCLI_TARGET=emulator"),
     ]
     for source, kernels in (
         ("rows", float_kernels),
         ("layers", float_kernels),
+        ("fusion", float_kernels),
         ("int8", INT8_KERNELS if is_x86 else {}),
     ):
         for name, flags in kernels.items():

@@ -60,6 +60,7 @@ from .ops.correlation import correlate as correlate
 from .ops.functional import DepthNormalLoss as DepthNormalLoss
 from .ops.functional import depth_normal_loss as depth_normal_loss
 from .ops.functional import normals_from_depth as normals_from_depth
+from .ops.fusion import fused as fused
 from .ops.int8 import INT8_GROUP as INT8_GROUP
 from .ops.int8 import Int8Linear as Int8Linear
 from .ops.int8 import Int8LowRank as Int8LowRank

@@ -15,6 +15,7 @@ struct Kernel {
   int64_t (*sum_count)(const Task&);
   void (*run)(const Task&);
   const layers::Kernel* layers;
+  const fusion::Kernel* fusion;
 };
 
 // Fastest first.
@@ -24,15 +25,17 @@ std::vector<Kernel> supported_kernels() {
   __builtin_cpu_init();
   if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
       __builtin_cpu_supports("avx512vl")) {
-    kernels.push_back({"avx512", kernel_avx512::sum_count, kernel_avx512::run, &layers::kernel_avx512});
+    kernels.push_back({"avx512", kernel_avx512::sum_count, kernel_avx512::run, &layers::kernel_avx512,
+                       &fusion::kernel_avx512});
   }
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    kernels.push_back({"avx2", kernel_avx2::sum_count, kernel_avx2::run, &layers::kernel_avx2});
+    kernels.push_back({"avx2", kernel_avx2::sum_count, kernel_avx2::run, &layers::kernel_avx2, &fusion::kernel_avx2});
   }
 #endif
-  kernels.push_back({"portable", kernel_portable::sum_count, kernel_portable::run, &layers::kernel_portable});
+  kernels.push_back({"portable", kernel_portable::sum_count, kernel_portable::run, &layers::kernel_portable,
+                     &fusion::kernel_portable});
   kernels.push_back({"emulated-cuda", kernel_emulated_cuda::sum_count, kernel_emulated_cuda::run,
-                     &layers::kernel_portable});
+                     &layers::kernel_portable, &fusion::kernel_portable});
   return kernels;
 }
 
@@ -52,6 +55,7 @@ struct Cpu {
 }  // namespace
 
 const layers::Kernel& selected_layers() { return *kKernels[selected].layers; }
+const fusion::Kernel& selected_fusion() { return *kKernels[selected].fusion; }
 
 void prefer_huge_pages([[maybe_unused]] const Tensor& tensor) {
 #ifdef MADV_HUGEPAGE

@@ -2,11 +2,13 @@
 #pragma once
 
 #include "../ops.h"
+#include "fusion.h"
 #include "layers.h"
 
 namespace depthcli {
 
 const layers::Kernel& selected_layers();
+const fusion::Kernel& selected_fusion();
 
 // For a fresh tensor, or a view of all of one. Faulting it in 4 kB at a time takes longer than filling it.
 void prefer_huge_pages(const Tensor& tensor);

@@ -34,6 +34,7 @@ _library.define("thin_product(Tensor a, Tensor b) -> Tensor")
 _library.define("winograd(Tensor x, Tensor weights, Tensor bias, Tensor? skip, bool relu, int padding) -> Tensor")
 _library.define("winograd_gradient(Tensor x, Tensor upstream, Tensor(a!) sums, int padding) -> ()")
 _library.define("correlation(Tensor left, Tensor right, int count, int below, float epsilon) -> Tensor")
+_library.define("fused(Tensor bytecode, int registers, int height, Tensor[] inputs, Tensor(a!)[] outputs) -> ()")
 
 loss = torch.ops.depthcli.loss.default
 loss_backward = torch.ops.depthcli.loss_backward.default

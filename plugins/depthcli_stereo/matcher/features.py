@@ -5,8 +5,9 @@ from typing import NamedTuple
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
-from depthcli import convolve
-from depthcli_stereo.matcher.layers import Activated, Merge, Residual, convolution, joined
+from depthcli import convolve, fused
+from depthcli_stereo.matcher.layers import Activated, Merge, Residual, convolution
+from depthcli_stereo.matcher.cues import joined
 
 HALF, QUARTER, EIGHTH, SIXTEENTH = 32, 48, 64, 96
 """Channels, at each share of the image's size."""
@@ -14,12 +15,23 @@ HALF, QUARTER, EIGHTH, SIXTEENTH = 32, 48, 64, 96
 
 def local_contrast(images: Tensor) -> Tensor:
     """(N, C, H, W): contrast with the surroundings. Exposure hardly changes it, and faint texture counts for much."""
-    coarse = interpolate(images, scale_factor=0.25, mode="bilinear", antialias=True)
     # Plane by plane: for three channels on one thread torch picks a kernel that rounds differently, and the
     # choice between near-equal matches turns that last bit into whole pixels.
-    around = interpolate(coarse.flatten(0, 1)[:, None], images.shape[2:], mode="bilinear").view(images.shape)
-    contrast = (images - around).mul_(50).div_(around.add_(0.08))
-    return contrast.square().add_(1).rsqrt_().sqrt_().mul_(contrast).mul_(0.6)
+    planes = images.flatten(0, 1)[:, None]
+    coarse = interpolate(planes, scale_factor=0.25, mode="bilinear", antialias=True)
+    return _contrast(planes, coarse).view(images.shape)
+
+
+@fused
+def _contrast(images: Tensor, coarse: Tensor) -> Tensor:
+    around = interpolate(coarse, scale_factor=4.0, mode="bilinear")
+    contrast = 50 * (images - around) / (around + 0.08)
+    return 0.6 * contrast * (contrast * contrast + 1).rsqrt().sqrt()
+
+
+@fused
+def _with_brightness(contrast: Tensor, images: Tensor) -> Tensor:
+    return joined(contrast, 2 * (images + 0.01).sqrt() - 1.3)
 
 
 def _left_ones(both: Tensor) -> Tensor:
@@ -49,7 +61,7 @@ class Encoder(nn.Module):
 
     def forward(self, images: Tensor, contrast: Tensor) -> Features:
         """Both are (2B, 3, H, W): the left images, then the right ones."""
-        half = self.to_half(joined(contrast, (images + 0.01).sqrt_().mul_(2).sub_(1.3)))
+        half = self.to_half(_with_brightness(contrast, images))
         quarter = self.to_quarter(half)
         eighth = self.to_eighth(quarter)
         fine, coarse = convolve(self.fine, half), convolve(self.coarse, eighth)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from depthcli import convolve, runs_natively
+from depthcli import convolve
 
 CONVOLUTIONS = {2: nn.Conv2d, 3: nn.Conv3d}
 TRANSPOSED_CONVOLUTIONS = {2: nn.ConvTranspose2d, 3: nn.ConvTranspose3d}
@@ -49,20 +49,3 @@ class Merge(nn.Module):
 
     def forward(self, coarse: Tensor, fine: Tensor) -> Tensor:
         return convolve(self.enlarge, coarse, fine, relu=True)
-
-
-def unshuffled(maps: Tensor) -> Tensor:
-    """`pixel_unshuffle` by 2, as a view of (B, C, 2, 2, h, w), which `joined` takes."""
-    return maps.unflatten(3, (-1, 2)).unflatten(2, (-1, 2)).permute(0, 1, 3, 5, 2, 4)
-
-
-def joined(*maps: Tensor) -> Tensor:
-    """Along the channels, in the first one's dtype, and laid out as convolutions are fastest."""
-    if not runs_natively(*maps):
-        return torch.cat([part.flatten(1, -3).movedim(1, 3).to(maps[0].dtype) for part in maps], dim=3).movedim(3, 1)
-    # The native ones read any layout, and whole rows are the fastest to copy.
-    (batch, *_, height, width), counts = maps[0].shape, [part.shape[1:-2].numel() for part in maps]
-    whole = maps[0].new_empty(batch, height, sum(counts), width).transpose(1, 2)
-    for part, room in zip(maps, whole.split(counts, dim=1), strict=True):
-        room.view(part.shape).copy_(part)
-    return whole

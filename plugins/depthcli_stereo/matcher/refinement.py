@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import grid_sample, interpolate, pad
+from torch.nn.functional import interpolate, pad, pixel_shuffle, pixel_unshuffle
 
-from depthcli import convolve
+from depthcli import convolve, fused
+from depthcli_stereo.matcher.cues import along_rows, central_differences, columns_of, gradients, grey, joined, squashed
 from depthcli_stereo.matcher.features import HALF, QUARTER
-from depthcli_stereo.matcher.layers import Activated, Merge, Residual, convolution, joined, unshuffled
+from depthcli_stereo.matcher.layers import Activated, Merge, Residual, convolution
 from depthcli_stereo.matcher.volume import largest_disparity
 
 BEYOND_ANY_DISPARITY = 1e6
@@ -25,21 +26,25 @@ class Choice(NamedTuple):
     logits: Tensor
     """(B, K, h, w)."""
 
-    @torch.no_grad()
     def decide(self) -> Tensor:
         """(B, 1, h, w): the mean of the candidates that agree with the likeliest."""
-        behind = self.logits - self.logits.amax(1, keepdim=True)
-        likeliest = torch.add(self.candidates, behind.sign(), alpha=BEYOND_ANY_DISPARITY).amax(1, keepdim=True)
-        weights = behind.exp_().mul_((self.candidates - likeliest).abs_().neg_().add_(2).clamp_(0, 1))
-        return (weights * self.candidates).sum(1, keepdim=True) / weights.sum(1, keepdim=True)
+        return _decided(self.candidates.detach(), self.logits.detach())
+
+
+@fused
+def _decided(candidates: Tensor, logits: Tensor) -> Tensor:
+    behind = logits - logits.amax(1, keepdim=True)
+    likeliest = (candidates + BEYOND_ANY_DISPARITY * behind.sign()).amax(1, keepdim=True)
+    weights = behind.exp() * (2 - (candidates - likeliest).abs()).clamp(0, 1)
+    return (weights * candidates).sum(1, keepdim=True) / weights.sum(1, keepdim=True)
 
 
 def _largest_within(reach: int, maps: Tensor) -> Tensor:
     """Max pooling with a stride of 1. torch's is ten times slower on one channel."""
     wider = pad(maps, (reach,) * 4, "replicate")
-    for dim in (2, 3):
-        wider = reduce(torch.maximum, (wider.narrow(dim, start, maps.shape[dim]) for start in range(2 * reach + 1)))
-    return wider
+    windows = [slice(start, start - 2 * reach or None) for start in range(2 * reach + 1)]
+    wider = reduce(torch.maximum, (wider[:, :, window] for window in windows))
+    return reduce(torch.maximum, (wider[..., window] for window in windows))
 
 
 def _candidates(disparity: Tensor, *others: Tensor) -> Tensor:
@@ -49,16 +54,30 @@ def _candidates(disparity: Tensor, *others: Tensor) -> Tensor:
     return torch.cat([interpolate(disparity, scale_factor=2.0, mode="bilinear"), copied], dim=1)
 
 
-def _squashed(differences: Tensor) -> Tensor:
-    """Keeps small differences as they are, and a jump of any height in bounds."""
-    return differences / differences.abs().div_(3).add_(1)
+@fused
+def _volume_cues(
+    peaks: Tensor, probabilities: Tensor, volume: Tensor, context: Tensor, span: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The cues, the candidates and each one's own score. `volume` has its levels for channels."""
+    best, second = peaks.split(1, dim=1)
+    candidates = _candidates(best, second, -_largest_within(3, -best))
+    # A local cost-volume lookup, as in RAFT (Teed and Deng, 2020): three scores around each candidate.
+    at = (largest_disparity(span) - candidates) / 2
+    below = at.floor()
+    taps = torch.cat([level + tap for level in below.split(1, dim=1) for tap in range(-1, 3)], dim=1)
+    found = volume.gather(1, taps.clamp(0, span // 2 - 1).to(torch.int64)).split(4, dim=1)
+    shares = (at - below).to(volume.dtype).split(1, dim=1)
+    scores = torch.cat([four[:, :3].lerp(four[:, 1:], share) for four, share in zip(found, shares, strict=True)], dim=1)
+
+    smooth = interpolate(best, scale_factor=2.0, mode="bilinear")
+    cues = squashed(candidates[:, 1:] - smooth), gradients(smooth), interpolate(probabilities, scale_factor=2.0)
+    return joined(context, 2 * scores, *cues), candidates, scores[:, 1::3]
 
 
-def gradients(disparity: Tensor) -> Tensor:
-    """(B, 2, h, w) backward differences, from which the network can tell a slanted surface from noise."""
-    before = torch.cat([disparity[..., :1], disparity[..., :-1]], dim=3)
-    above = torch.cat([disparity[:, :, :1], disparity[:, :, :-1]], dim=2)
-    return _squashed(disparity - torch.cat([before, above], dim=1))
+@fused
+def _half_size_choice(candidates: Tensor, scores: Tensor, outputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    corrections, logits, score_gain, confidence_logits = outputs.split([ToHalfSize.CANDIDATES] * 2 + [1, 1], dim=1)
+    return candidates + corrections, 2 * logits + 3 * (1 + score_gain) * scores, confidence_logits
 
 
 class ToHalfSize(nn.Module):
@@ -84,32 +103,45 @@ class ToHalfSize(nn.Module):
 
         `peaks` and `probabilities` are (B, 2, H/4, W/4), and `cost_volume` is (B, H/2, W/2, span/2).
         """
-        best, second = peaks.chunk(2, dim=1)
-        candidates = _candidates(best, second, -_largest_within(3, -best))
-        # A local cost-volume lookup, as in RAFT (Teed and Deng, 2020): (B, K, 3, H/2, W/2) scores.
-        at = (largest_disparity(span) - candidates) / 2
-        below = at.floor()
-        taps = (below[:, :, None] + torch.arange(-1, 3, device=at.device)[:, None, None]).clamp_(0, span // 2 - 1)
-        # Row by row, so that the part of the volume that is read stays in the cache.
-        rows = cost_volume.mT.gather(2, taps.flatten(1, 2).long().transpose(1, 2))
-        found = rows.transpose(1, 2).unflatten(1, (-1, 4))
-        scores = torch.lerp(found[:, :, :3], found[:, :, 1:], (at - below)[:, :, None].to(found.dtype))
-
-        smooth = candidates[:, :1]
-        cues = _squashed(candidates[:, 1:] - smooth), gradients(smooth), interpolate(probabilities, scale_factor=2.0)
-        half = self.first(self.gather(joined(context[0], 2 * scores.flatten(1, 2), *cues)))
+        cues, candidates, scores = _volume_cues(peaks, probabilities, cost_volume.movedim(3, 1), context[0], span)
+        half = self.first(self.gather(cues))
         quarter = self.at_quarter(convolve(self.to_quarter, half, convolve(self.context, context[1]), relu=True))
         quarter = self.mix_quarter(self.merge_quarter(self.to_eighth(quarter), quarter))
-        outputs = convolve(self.last[1], self.last[0](self.merge_half(quarter, half)), shuffle=1).float()
-        corrections, logits, score_gain, confidence_logits = outputs.split([self.CANDIDATES] * 2 + [1, 1], dim=1)
-        own_scores = scores[:, :, 1]
-        return Choice(candidates + corrections, 2 * logits + 3 * (1 + score_gain) * own_scores), confidence_logits
+        outputs = convolve(self.last[1], self.last[0](self.merge_half(quarter, half))).float()
+        *choice, confidence_logits = _half_size_choice(candidates, scores, outputs)
+        return Choice(*choice), confidence_logits
+
+
+@fused
+def _pixel_cues(
+    disparity: Tensor, confidence: Tensor, left: Tensor, left_grey: Tensor, right_grey: Tensor, columns: Tensor,
+    width: int,
+) -> Tensor:  # fmt: skip
+    candidates = _candidates(disparity)
+    at = columns - candidates
+    below = at.floor()
+    warped = along_rows(right_grey, below, width).lerp(along_rows(right_grey, below + 1, width), at - below)
+    residuals = left_grey - warped  # photometric
+    is_inside = (columns * (width - 1 - columns)).clamp(max=1)
+    gradient = is_inside * central_differences(left_grey)[0]
+    # A damped step of Lucas and Kanade (1981) says which way the interpolated candidate is off.
+    step = residuals[:, :1] * gradient / (0.5 + gradient * gradient)
+    cues = torch.cat([left, residuals.abs(), step, squashed(candidates[:, 1:] - candidates[:, :1])], dim=1)
+    return joined(pixel_unshuffle(cues, 2), gradients(disparity), confidence)
+
+
+@fused
+def _full_size_choice(disparity: Tensor, mismatch: Tensor, outputs: Tensor) -> tuple[Tensor, Tensor]:
+    corrections, logits = pixel_shuffle(outputs, 2).split(ToFullSize.CANDIDATES, dim=1)
+    return _candidates(disparity) + 0.5 * corrections, 2 * logits - 0.5 * pixel_shuffle(mismatch, 2)
 
 
 class ToFullSize(nn.Module):
     """Judges candidates by the pixels themselves, so it also serves images that were matched smaller."""
 
     CANDIDATES = 4
+    MISMATCH = slice(4 * 3, 4 * (3 + CANDIDATES))
+    """The cues that say how badly each candidate matches."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -119,22 +151,8 @@ class ToFullSize(nn.Module):
 
     def forward(self, disparity: Tensor, confidence: Tensor, contrast: Tensor) -> Choice:
         """The maps are (B, 1, h, w). `contrast` is (2B, 3, 2h, 2w): the left images, then the right ones."""
-        candidates, (left, right) = _candidates(disparity), contrast.chunk(2)
-        height, width = left.shape[2:]
-        columns = torch.arange(width, device=left.device, dtype=candidates.dtype)
-        x = (columns - candidates).clamp_(columns[0], columns[-1]).mul_(2).add_(1).div_(width).sub_(1)
-        y = (2 * torch.arange(height, device=left.device)[:, None] + 1) / height - 1
-        grid = torch.stack([x, y.expand_as(x)], dim=4).flatten(1, 2)  # (B, K·height, width, 2)
-        grey = left.mean(1, keepdim=True)
-        warped = grid_sample(right.mean(1, keepdim=True), grid, align_corners=False)
-        residuals = grey - warped.view_as(x)  # photometric: (B, K, height, width)
-        gradient = pad(grey[..., 2:] - grey[..., :-2], (1, 1))
-        # A damped step of Lucas and Kanade (1981) says which way the interpolated candidate is off.
-        step = residuals[:, :1] * gradient / (0.5 + gradient * gradient)
-
-        mismatch = residuals.abs()
-        cues = left, mismatch, step, _squashed(candidates[:, 1:] - candidates[:, :1])
+        left = contrast.chunk(2)[0]
+        cues = _pixel_cues(disparity, confidence, left, *grey(contrast).chunk(2), columns_of(left), left.shape[3])
         gather, mix, last = self.layers
-        mixed = mix(gather(joined(*map(unshuffled, cues), gradients(disparity), confidence)))
-        corrections, logits = convolve(last, mixed, shuffle=2).float().chunk(2, dim=1)
-        return Choice(candidates.add(corrections, alpha=0.5), (-0.5 * mismatch).add_(logits, alpha=2))
+        outputs = convolve(last, mix(gather(cues))).float()
+        return Choice(*_full_size_choice(disparity, cues[:, self.MISMATCH], outputs))

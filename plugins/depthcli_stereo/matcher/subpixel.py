@@ -2,43 +2,51 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad
+from torch.nn.functional import pixel_unshuffle
 
-from depthcli import convolve
+from depthcli import convolve, fused
+from depthcli_stereo.matcher.cues import along_rows, central_differences, columns_of, gradients, grey, joined
 from depthcli_stereo.matcher.features import local_contrast
-from depthcli_stereo.matcher.layers import Activated, Merge, Residual, convolution, joined, unshuffled
-from depthcli_stereo.matcher.refinement import gradients
+from depthcli_stereo.matcher.layers import Activated, Merge, Residual, convolution
 
 CUES, DAMPING = 4 * 11 + 1, 0.3
 
 
 def warped(right: Tensor, disparity: Tensor) -> Tensor:
     """By Catmull-Rom splines along the rows. Linear interpolation would blur some pixels more than others."""
-    width = right.shape[3]
-    at = torch.arange(width, device=right.device) - disparity
+    return _along_splines(right, disparity, columns_of(right), right.shape[3])
+
+
+@fused
+def _along_splines(right: Tensor, disparity: Tensor, columns: Tensor, width: int) -> Tensor:
+    at = columns - disparity
     below = at.floor()
     t = at - below
-    a, b, c, d = (right.gather(3, (below + tap).clamp_(0, width - 1).long().expand_as(right)) for tap in range(-1, 3))
+    a, b, c, d = (along_rows(right, below + tap, width) for tap in range(-1, 3))
     outer = t * (t - 1) / 2
-    return torch.lerp(b, c, t) + outer * torch.lerp(a - 2 * b + c, b - 2 * c + d, t)
+    return (torch.lerp(b, c, t) + outer * torch.lerp(a - 2 * b + c, b - 2 * c + d, t)).clamp(min=0)
 
 
 def _normal_equations(first: Tensor, second: Tensor) -> list[Tensor]:
     """Each pixel's terms in those of Lucas and Kanade (1981), bounded, and how badly it matches."""
-    residual, both = first - second, pad(torch.lerp(first, second, 0.5), (1, 1, 1, 1), "replicate")
-    across, down = both[..., 1:-1, 2:] - both[..., 1:-1, :-2], both[..., 2:, 1:-1] - both[..., :-2, 1:-1]
-    weight = 2 / (across * across).addcmul_(down, down).addcmul_(residual, residual, value=4).add_(DAMPING)
+    residual, (across, down) = first - second, central_differences(torch.lerp(first, second, 0.5))
+    weight = 2 / (across * across + down * down + 4 * residual * residual + DAMPING)
     x, y, error = weight * across, weight * down, 4 * residual
     return [x * error, y * error, x * across, y * down, x * down, 2 * residual.abs()]
 
 
+@fused
+def _cues(disparity: Tensor, confidence: Tensor, contrast: Tensor, left: Tensor, right: Tensor) -> Tensor:
+    cues = torch.cat([contrast / 2, gradients(5 * disparity), *_normal_equations(left, right)], dim=1)
+    return joined(pixel_unshuffle(cues, 2), confidence)
+
+
 def describe(disparity: Tensor, confidence: Tensor, images: Tensor, contrast: Tensor) -> Tensor:
     """(B, CUES, H/2, W/2), the size of `confidence`. `images` and `contrast` hold the left ones, then the right."""
-    left, right = images.mean(1, keepdim=True).chunk(2)
+    left, right = grey(images).chunk(2)
     # Warped first, so that beside an edge both views are contrasted with the same surroundings.
-    terms = _normal_equations(local_contrast(left), local_contrast(warped(right, disparity).clamp_(min=0)))
-    cues = contrast.chunk(2)[0] / 2, gradients(5 * disparity), *terms
-    return joined(*map(unshuffled, cues), confidence)
+    views = local_contrast(left), local_contrast(warped(right, disparity))
+    return _cues(disparity, confidence, contrast.chunk(2)[0], *views)
 
 
 class SubpixelRefinement(nn.Module):
