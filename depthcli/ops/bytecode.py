@@ -37,7 +37,7 @@ class Bytecode:
     def assemble(self) -> tuple[Tensor, int]:
         """The instructions, and how many registers they need. Few registers stay in the fastest cache."""
         last_use = {operand: value for (_, operands, *_), value in self.values.items() for operand in operands}
-        free, held, rows = list(range(len(self.values))), [], []
+        free, held, rows = list(range(len(self.values))), list[int](), []
         for (opcode, operands, place, _), value in self.values.items():
             for operand in set(operands):
                 if last_use[operand] == value:

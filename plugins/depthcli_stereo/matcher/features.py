@@ -6,8 +6,8 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
 from depthcli import convolve, fused
-from depthcli_stereo.matcher.layers import Activated, Merge, Residual, convolution
 from depthcli_stereo.matcher.cues import joined
+from depthcli_stereo.matcher.layers import Activated, Merge, Residual, convolution
 
 HALF, QUARTER, EIGHTH, SIXTEENTH = 32, 48, 64, 96
 """Channels, at each share of the image's size."""

@@ -8,17 +8,17 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate, pad
 
 from depthcli import InputSizing, ModelCard, Network, Output, Recipe, Size, Truth, UsageError, Views
-from depthcli_stereo.matcher.features import Encoder, local_contrast
+from depthcli_stereo.matcher.features import Encoder, Features, local_contrast
 from depthcli_stereo.matcher.losses import choice_loss, confidence_loss, correction_loss, sampled, volume_loss
 from depthcli_stereo.matcher.refinement import Choice, ToFullSize, ToHalfSize
+from depthcli_stereo.matcher.scouting import nearest_disparity
 from depthcli_stereo.matcher.subpixel import SubpixelRefinement
 from depthcli_stereo.matcher.volume import BELOW_ZERO, GROUPS, Aggregation, cost_volume, level_disparities, two_peaks
 
 USUAL_PERCENT, MARGIN = 30, 1.3
 """The search covers this much of the width, or this multiple of the pair's parallax if that is more."""
-SCOUTED_PIXELS, SURE, WITNESSES = 256 * 160, 0.6, 4
 SCOUT_MARGIN, LEAST_SCOUTED = 1.2, 56
-"""A first match of small images finds the nearest sure pixels, and the search ends that far past them."""
+"""The search ends this far past the nearest thing that is scouted, but at no fewer pixels than this."""
 BAND, HALO = 96, 6
 """Rows of the smaller map."""
 MULTIPLE = 32
@@ -32,6 +32,10 @@ LONGEST_REFINED, MOST_REFINED = 4096, 6_500_000
 
 def _rounded_up(length: int, multiple: int) -> int:
     return (length + multiple - 1) // multiple * multiple
+
+
+def _span(max_disparity: int) -> int:
+    return _rounded_up(max_disparity + BELOW_ZERO, MULTIPLE)
 
 
 def _halvings(width: int, height: int, max_disparity: int) -> int:
@@ -70,20 +74,20 @@ class Stereo(Network):
         limit = self.max_disparity and math.ceil(self.max_disparity * views.scale)
         percent = max(USUAL_PERCENT, round(100 * MARGIN * views.parallax))  # whole numbers, as exports need
         max_disparity = torch.sym_min(width, limit or width * percent // 100)
-        if not (limit or self.training or torch.compiler.is_exporting()) and max_disparity > LEAST_SCOUTED + MULTIPLE:
-            nearest = max(self._scout(both, max_disparity), views.parallax * width)
-            max_disparity = min(max_disparity, max(LEAST_SCOUTED, math.ceil(SCOUT_MARGIN * nearest)))
-        halvings = _halvings(width, height, max_disparity)
-        if halvings and self.training:
-            raise UsageError(f"stereo trains on crops of at most {LONGEST_MATCHED}×{LONGEST_MATCHED // 2} pixels.")
+        is_fixed = limit or self.training or torch.compiler.is_exporting() or max_disparity <= LEAST_SCOUTED + MULTIPLE
+        halvings = _halvings(width, height, max_disparity if is_fixed else 0)
+        pyramid, contrast, features = self._encode(both, halvings)
+        if not is_fixed:
+            nearest = 2**halvings * nearest_disparity(features.fine, _span(max_disparity // 2**halvings))
+            scouted = math.ceil(SCOUT_MARGIN * max(nearest, views.parallax * width))
+            max_disparity = min(max_disparity, max(LEAST_SCOUTED, scouted))
+            if (needed := _halvings(width, height, max_disparity)) > halvings:
+                pyramid, contrast, features = self._encode(both, halvings := needed)
 
-        across, down = (_rounded_up(side, MULTIPLE << halvings) - side for side in (width, height))
-        down = max(down, FEWEST_TRAINED_ROWS - height) if self.training else down
-        pyramid = [pad(both, (0, across, 0, down), "replicate")]
-        for _ in range(halvings):
-            pyramid.append(avg_pool2d(pyramid[-1], 2))
-        contrast = local_contrast(images := pyramid.pop())
-        logits, half, confidence_logits = self._match(images, contrast, max_disparity // 2**halvings)
+        across, down = pyramid[0].shape[3] - width, pyramid[0].shape[2] - height
+        images = pyramid.pop()
+        logits, half, confidence_logits = self._match(features, max_disparity // 2**halvings)
+        del features  # the stages that follow need the memory
         confidence = confidence_logits.detach().sigmoid()
         full = self.to_full_size(half.decide(), confidence, contrast)
         values = full.decide()
@@ -96,17 +100,17 @@ class Stereo(Network):
         values, confidence = (pad(maps, (0, -across, 0, -down)) for maps in (values.clamp(0, limit), confidence))
         return Output(values, confidence, extras=(logits, *half, *full, matched, confidence_logits))
 
-    def _scout(self, both: Tensor, max_disparity: int) -> float:
-        """Most of the time goes with the range that is searched, and most pairs need a third of it."""
-        height, width = both.shape[2:]
-        shrink = max(2, math.sqrt(height * width / SCOUTED_PIXELS))
-        size = [max(1, round(side / shrink / MULTIPLE)) * MULTIPLE for side in (height, width)]
-        images = interpolate(both, size, mode="bilinear", antialias=True)
-        _, half, confidence_logits = self._match(images, local_contrast(images), max_disparity * size[1] // width)
-        is_sure = confidence_logits.sigmoid() > SURE
-        if is_sure.float().mean() < 0.3:
-            return max_disparity
-        return float((half.decide() * is_sure).flatten(1).topk(WITNESSES).values[:, -1].max()) * width / size[1]
+    def _encode(self, both: Tensor, halvings: int) -> tuple[list[Tensor], Tensor, Features]:
+        """The padded images at each size, and the contrast and the features of the smallest."""
+        if halvings and self.training:
+            raise UsageError(f"stereo trains on crops of at most {LONGEST_MATCHED}×{LONGEST_MATCHED // 2} pixels.")
+        down, across = (_rounded_up(side, MULTIPLE << halvings) - side for side in both.shape[2:])
+        down = max(down, FEWEST_TRAINED_ROWS - both.shape[2]) if self.training else down
+        pyramid = [pad(both, (0, across, 0, down), "replicate")]
+        for _ in range(halvings):
+            pyramid.append(avg_pool2d(pyramid[-1], 2))
+        contrast = local_contrast(pyramid[-1])
+        return pyramid, contrast, self.encoder(pyramid[-1], contrast)
 
     def _doubled(self, disparity: Tensor, confidence: Tensor, contrast: Tensor) -> Tensor:
         """In bands, which bounds the memory."""
@@ -119,10 +123,9 @@ class Stereo(Network):
             bands.append(choice.decide()[:, :, 2 * (top - first) : 2 * (top - first + BAND)])
         return torch.cat(bands, dim=2)
 
-    def _match(self, images: Tensor, contrast: Tensor, max_disparity: int) -> tuple[Tensor, Choice, Tensor]:
-        """From (2B, 3, H, W) to the cost volume's logits, the half-size choice and its confidence logits."""
-        span = _rounded_up(max_disparity + BELOW_ZERO, MULTIPLE)
-        features = self.encoder(images, contrast)
+    def _match(self, features: Features, max_disparity: int) -> tuple[Tensor, Choice, Tensor]:
+        """The cost volume's logits, the half-size choice and its confidence logits."""
+        span = _span(max_disparity)
         fine = cost_volume(features.fine, span, 2)[:, :, 0]
         logits = self.aggregation(fine, cost_volume(features.coarse, span, 8, GROUPS), features.context).float()
         if self.max_disparity and not self.training:

@@ -151,8 +151,8 @@ class ToFullSize(nn.Module):
 
     def forward(self, disparity: Tensor, confidence: Tensor, contrast: Tensor) -> Choice:
         """The maps are (B, 1, h, w). `contrast` is (2B, 3, 2h, 2w): the left images, then the right ones."""
-        left = contrast.chunk(2)[0]
-        cues = _pixel_cues(disparity, confidence, left, *grey(contrast).chunk(2), columns_of(left), left.shape[3])
+        left, (left_grey, right_grey) = contrast.chunk(2)[0], grey(contrast).chunk(2)
+        cues = _pixel_cues(disparity, confidence, left, left_grey, right_grey, columns_of(left), left.shape[3])
         gather, mix, last = self.layers
         outputs = convolve(last, mix(gather(cues))).float()
         return Choice(*_full_size_choice(disparity, cues[:, self.MISMATCH], outputs))
