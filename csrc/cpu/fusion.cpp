@@ -28,8 +28,8 @@ DEPTHCLI_INLINE V exponential(V x) {
   x = smaller(V{} + 88, larger(V{} - 87, x));
   const V rounded = x * 1.44269504f + kRounder, n = rounded - kRounder;
   const V rest = x - n * 0.693359375f + n * 2.12194440e-4f;
-  V series = V{} + 1;
-  DEPTHCLI_UNROLL for (int k = 7; k > 0; --k) series = 1 + series * rest * (1.0f / k);
+  V series{};
+  DEPTHCLI_UNROLL for (float factorial : {720, 120, 24, 6, 2, 1, 1}) series = series * rest + 1 / factorial;
   return series * bit_cast<V>((bit_cast<Bits<V>>(rounded) + 127) << 23);
 }
 
@@ -104,19 +104,26 @@ class Interpreter {
     };
     // A step that is known when compiling becomes shuffles.
     const int64_t step = maps.scale * maps.to_next_column;
+    if (maps.to_next_column == 1) prefetch(row + left_ * step + step * maps.to_next_row, step * cells_);
     step == 1 ? copy(1) : step == 2 ? copy(2) : step == 4 ? copy(4) : copy(step);
   }
 
   void gather(const Instruction& given, bool is_of_channels) const {
     const Maps maps = program_.maps[given.maps];
-    const float *const row = row_of(given), *const indices = at(given.operands[0]);
+    const float *const row = row_of(given), *const wanted = at(given.operands[0]);
+    const V last = V{} + float((is_of_channels ? maps.channels : maps.width) - 1);
+    const int64_t cells = cells_;
+    int32_t indices[kLongestRun];
+    for (int64_t cell = 0; cell < cells; cell += kLanes)
+      store(indices + cell, convert<int32_t>(clamped(load(wanted + cell), V{}, last)));  // a NaN becomes 0
     float* const result = at(given.result);
-    const float last = (is_of_channels ? maps.channels : maps.width) - 1;
-    const int64_t step = is_of_channels ? maps.to_next_channel : maps.to_next_column;
-    for (int64_t cell = 0, cells = cells_; cell < cells; ++cell) {
-      const int64_t column = clamped<int64_t>((left_ + cell) * maps.scale + given.across, 0, maps.width - 1);
-      const int64_t index = clamped(indices[cell], 0.0f, last);  // a NaN becomes 0
-      result[cell] = row[index * step + (is_of_channels ? column * maps.to_next_column : 0)];
+    if (!is_of_channels) {
+      DEPTHCLI_UNROLL for (int64_t cell = 0; cell < cells; ++cell) result[cell] = row[indices[cell] * maps.to_next_column];
+      return;
+    }
+    for (int64_t cell = 0, column = left_ * maps.scale + given.across; cell < cells; ++cell, column += maps.scale) {
+      const int64_t own = clamped<int64_t>(column, 0, maps.width - 1) * maps.to_next_column;
+      result[cell] = row[own + indices[cell] * maps.to_next_channel];
     }
   }
 
@@ -131,6 +138,7 @@ class Interpreter {
         DEPTHCLI_UNROLL for (int pixel = 0; pixel < count; ++pixel) row[cell * count + pixel] = pixels[pixel][cell];
       }
     };
+    prefetch<kToWrite>(row + scale * program_.maps[given.maps].to_next_row, scale * cells);
     scale == 1 ? interleave(1) : scale == 2 ? interleave(2) : interleave(4);
   }
 
