@@ -45,19 +45,23 @@ class Features(NamedTuple):
     coarse: Tensor
     """(2B, EIGHTH, H/8, W/8)."""
     context: list[Tensor]
-    """Of the left images: (B, C, H/s, W/s) for s of 2, 4, 8 and 16."""
+    """Of the left images: (B, C, H/s, W/s) for s of 2 and 4, and in a deep network 8 and 16."""
 
 
 class Encoder(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, deep: bool) -> None:
         super().__init__()
+        self.deep = deep
         self.to_half = nn.Sequential(Activated(6, HALF, 4, 2), Activated(HALF, HALF))
         self.to_quarter = nn.Sequential(Activated(HALF, QUARTER, 2, 2), Activated(QUARTER, QUARTER))
         self.to_eighth = nn.Sequential(Activated(QUARTER, EIGHTH, 2, 2), Residual(EIGHTH))
-        self.to_sixteenth = nn.Sequential(Activated(EIGHTH, SIXTEENTH, 2, 2), Residual(SIXTEENTH))
+        if deep:
+            self.to_sixteenth = nn.Sequential(Activated(EIGHTH, SIXTEENTH, 2, 2), Residual(SIXTEENTH))
         self.fine, self.coarse = convolution(HALF, HALF), convolution(EIGHTH, EIGHTH, 1)
-        self.merge_eighth, self.mix_eighth = Merge(SIXTEENTH, EIGHTH), Activated(EIGHTH, EIGHTH)
-        self.merge_quarter, self.mix_quarter = Merge(EIGHTH, QUARTER), Activated(QUARTER, QUARTER)
+        if deep:  # in this order, since a run's optimiser state is stored by position
+            self.merge_eighth, self.mix_eighth = Merge(SIXTEENTH, EIGHTH), Activated(EIGHTH, EIGHTH)
+            self.merge_quarter = Merge(EIGHTH, QUARTER)
+        self.mix_quarter = Activated(QUARTER, QUARTER)
 
     def forward(self, images: Tensor, contrast: Tensor) -> Features:
         """Both are (2B, 3, H, W): the left images, then the right ones."""
@@ -67,6 +71,8 @@ class Encoder(nn.Module):
         fine, coarse = convolve(self.fine, half), convolve(self.coarse, eighth)
 
         half, quarter, eighth = (_left_ones(both) for both in (half, quarter, eighth))
+        if not self.deep:
+            return Features(fine, coarse, [half, self.mix_quarter(quarter)])
         sixteenth = self.to_sixteenth(eighth)
         eighth = self.mix_eighth(self.merge_eighth(sixteenth, eighth))
         quarter = self.mix_quarter(self.merge_quarter(eighth, quarter))

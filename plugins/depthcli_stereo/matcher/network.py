@@ -8,12 +8,13 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate, pad
 
 from depthcli import InputSizing, ModelCard, Network, Output, Recipe, Size, Truth, UsageError, Views
+from depthcli_stereo.matcher.aggregation import GROUPS, Aggregation
 from depthcli_stereo.matcher.features import Encoder, Features, local_contrast
 from depthcli_stereo.matcher.losses import choice_loss, confidence_loss, correction_loss, sampled, volume_loss
 from depthcli_stereo.matcher.refinement import Choice, ToFullSize, ToHalfSize
 from depthcli_stereo.matcher.scouting import nearest_disparity
 from depthcli_stereo.matcher.subpixel import SubpixelRefinement
-from depthcli_stereo.matcher.volume import BELOW_ZERO, GROUPS, Aggregation, cost_volume, level_disparities, two_peaks
+from depthcli_stereo.matcher.volume import BELOW_ZERO, cost_volume, level_disparities, two_peaks
 
 USUAL_PERCENT, MARGIN = 30, 1.3
 """The search covers this much of the width, or this multiple of the pair's parallax if that is more."""
@@ -21,8 +22,8 @@ SCOUT_MARGIN, LEAST_SCOUTED = 1.2, 56
 """The search ends this far past the nearest thing that is scouted, but at no fewer pixels than this."""
 BAND, HALO = 96, 6
 """Rows of the smaller map."""
-MULTIPLE = 32
-FEWEST_TRAINED_ROWS = 3 * MULTIPLE
+LEAST_SPAN = 32
+FEWEST_TRAINED_ROWS = 96
 """For a volume of two rows, oneDNN's bfloat16 convolution returns garbage as its weights' gradient."""
 LONGEST_MATCHED, LARGEST_COST_VOLUME = 1280, 2**29
 """Images are halved until their longer side, and their pixels times disparities, are within these."""
@@ -32,10 +33,6 @@ LONGEST_REFINED, MOST_REFINED = 4096, 6_500_000
 
 def _rounded_up(length: int, multiple: int) -> int:
     return (length + multiple - 1) // multiple * multiple
-
-
-def _span(max_disparity: int) -> int:
-    return _rounded_up(max_disparity + BELOW_ZERO, MULTIPLE)
 
 
 def _halvings(width: int, height: int, max_disparity: int) -> int:
@@ -51,10 +48,11 @@ class Stereo(Network):
     convolves_natively = True
     longest_exported = LONGEST_MATCHED
 
-    def __init__(self, max_disparity: int | None, despeckle: bool, subpixel: bool) -> None:
+    def __init__(self, max_disparity: int | None, despeckle: bool, subpixel: bool, deep: bool) -> None:
         super().__init__()
         self.max_disparity, self.despeckle = max_disparity, despeckle
-        self.encoder, self.aggregation = Encoder(), Aggregation()
+        self.multiple = 32 if deep else 8
+        self.encoder, self.aggregation = Encoder(deep), Aggregation(deep)
         self.to_half_size, self.to_full_size = ToHalfSize(), ToFullSize()
         self.subpixel = SubpixelRefinement() if subpixel else None
 
@@ -74,11 +72,13 @@ class Stereo(Network):
         limit = self.max_disparity and math.ceil(self.max_disparity * views.scale)
         percent = max(USUAL_PERCENT, round(100 * MARGIN * views.parallax))  # whole numbers, as exports need
         max_disparity = torch.sym_min(width, limit or width * percent // 100)
-        is_fixed = limit or self.training or torch.compiler.is_exporting() or max_disparity <= LEAST_SCOUTED + MULTIPLE
+        is_fixed = (
+            limit or self.training or torch.compiler.is_exporting() or max_disparity <= LEAST_SCOUTED + self.multiple
+        )
         halvings = _halvings(width, height, max_disparity if is_fixed else 0)
         pyramid, contrast, features = self._encode(both, halvings)
         if not is_fixed:
-            nearest = 2**halvings * nearest_disparity(features.fine, _span(max_disparity // 2**halvings))
+            nearest = 2**halvings * nearest_disparity(features.fine, self._span(max_disparity // 2**halvings))
             scouted = math.ceil(SCOUT_MARGIN * max(nearest, views.parallax * width))
             max_disparity = min(max_disparity, max(LEAST_SCOUTED, scouted))
             if (needed := _halvings(width, height, max_disparity)) > halvings:
@@ -100,11 +100,14 @@ class Stereo(Network):
         values, confidence = (pad(maps, (0, -across, 0, -down)) for maps in (values.clamp(0, limit), confidence))
         return Output(values, confidence, extras=(logits, *half, *full, matched, confidence_logits))
 
+    def _span(self, max_disparity: int) -> int:
+        return _rounded_up(torch.sym_max(LEAST_SPAN, max_disparity + BELOW_ZERO), self.multiple)
+
     def _encode(self, both: Tensor, halvings: int) -> tuple[list[Tensor], Tensor, Features]:
         """The padded images at each size, and the contrast and the features of the smallest."""
         if halvings and self.training:
             raise UsageError(f"stereo trains on crops of at most {LONGEST_MATCHED}×{LONGEST_MATCHED // 2} pixels.")
-        down, across = (_rounded_up(side, MULTIPLE << halvings) - side for side in both.shape[2:])
+        down, across = (_rounded_up(side, self.multiple << halvings) - side for side in both.shape[2:])
         down = max(down, FEWEST_TRAINED_ROWS - both.shape[2]) if self.training else down
         pyramid = [pad(both, (0, across, 0, down), "replicate")]
         for _ in range(halvings):
@@ -125,7 +128,7 @@ class Stereo(Network):
 
     def _match(self, features: Features, max_disparity: int) -> tuple[Tensor, Choice, Tensor]:
         """The cost volume's logits, the half-size choice and its confidence logits."""
-        span = _span(max_disparity)
+        span = self._span(max_disparity)
         fine = cost_volume(features.fine, span, 2)[:, :, 0]
         logits = self.aggregation(fine, cost_volume(features.coarse, span, 8, GROUPS), features.context).float()
         if self.max_disparity and not self.training:

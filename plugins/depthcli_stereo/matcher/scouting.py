@@ -17,7 +17,7 @@ def nearest_disparity(features: Tensor, span: int) -> float:
     """By block matching of half-size features, in windows of 24 pixels. It is `span` if few windows match clearly."""
     every_fourth_row = avg_pool2d(features, (1, 2), (4, 2))
     volume = cost_volume(every_fourth_row, span, STEP)[:, :, 0].movedim(3, 1)
-    scores = avg_pool2d(volume, (3, 6), (1, 2)).movedim(1, 3)
+    scores = avg_pool2d(volume, (3, 6), (1, 2), (1, 0)).movedim(1, 3)
     best, level = scores.max(3, keepdim=True)
     neighbours = (level + torch.arange(-1, 2, device=level.device)).clamp(0, span // STEP - 1)
     is_clear = best - scores.scatter_(3, neighbours, -1).amax(3, keepdim=True) > LEAST_LEAD

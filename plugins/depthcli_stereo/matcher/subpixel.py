@@ -2,7 +2,7 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pixel_unshuffle
+from torch.nn.functional import pad, pixel_unshuffle
 
 from depthcli import convolve, fused
 from depthcli_stereo.matcher.cues import along_rows, central_differences, columns_of, gradients, grey, joined
@@ -68,7 +68,9 @@ class SubpixelRefinement(nn.Module):
     def correction(self, cues: Tensor) -> Tensor:
         half = self.at_half(cues)
         eighth = self.to_eighth(quarter := self.to_quarter(half))
-        x = self.to_sixteenth(eighth)
-        for merge, mix, skip in zip(self.merges, self.mixes, (eighth, quarter, half), strict=True):
+        height, width = eighth.shape[2:]
+        eighth = pad(eighth, (0, width % 2, 0, height % 2), "replicate")
+        x = self.mixes[0](self.merges[0](self.to_sixteenth(eighth), eighth))[..., :height, :width]
+        for merge, mix, skip in zip(self.merges[1:], self.mixes[1:], (quarter, half), strict=True):
             x = mix(merge(x, skip))
         return convolve(self.last, x, shuffle=2).float()
