@@ -41,15 +41,15 @@ class Interpreter {
   void run_line(int64_t line) {
     image_ = line / program_.height, row_ = line % program_.height;
     for (left_ = 0; left_ < program_.width; left_ += run_) {
-      cells_ = smaller(run_, program_.width - left_);
+      cells_ = smaller(run_, program_.width - left_), transposed_pixels_ = nullptr;
       for (const Instruction* next = program_.first; next != program_.last; ++next) execute(*next);
     }
   }
 
  private:
-  DEPTHCLI_INLINE void execute(const Instruction& given) const {
+  DEPTHCLI_INLINE void execute(const Instruction& given) {
     switch (given.opcode) {
-      case Opcode::kLoad: return load_run(given);
+      case Opcode::kLoad: return has_channels_last(given) ? load_transposed(given) : load_run(given);
       case Opcode::kGatherColumns: return gather(given, false);
       case Opcode::kGatherChannels: return gather(given, true);
       case Opcode::kStore: return store_run(given);
@@ -66,7 +66,6 @@ class Interpreter {
       case Opcode::kSign: return apply(given, [](V a, V, V) { return a > 0 ? V{} + 1 : a < 0 ? V{} - 1 : V{}; });
       case Opcode::kFloor: return apply(given, [](V a, V, V) { return by_lanes(a, floorf); });
       case Opcode::kSqrt: return apply(given, [](V a, V, V) { return by_lanes(a, sqrtf); });
-      case Opcode::kRsqrt: return apply(given, [](V a, V, V) { return 1 / by_lanes(a, sqrtf); });
       case Opcode::kExp: return apply(given, [](V a, V, V) { return exponential(a); });
     }
   }
@@ -108,6 +107,25 @@ class Interpreter {
     step == 1 ? copy(1) : step == 2 ? copy(2) : step == 4 ? copy(4) : copy(step);
   }
 
+  bool has_channels_last(const Instruction& given) const {
+    const Maps& maps = program_.maps[given.maps];
+    return maps.to_next_channel == 1 && maps.channels >= 4 && maps.scale == 1 && given.across == 0;
+  }
+
+  // Four channels at a time, since the next loads tend to want the others.
+  void load_transposed(const Instruction& given) {
+    const Maps maps = program_.maps[given.maps];
+    const int64_t row = given.channel - smaller<int64_t>(given.channel / 4 * 4, maps.channels - 4);
+    const float* const pixels = row_of(given) - row + left_ * maps.to_next_column;
+    if (pixels != transposed_pixels_ || given.maps != transposed_maps_) {
+      const int64_t part = parts_of(cells_, parts_of(maps.channels, 4)) * maps.to_next_column;
+      prefetch(pixels + maps.to_next_row + given.channel / 4 * part, part);
+      transpose_four(pixels, maps.to_next_column, cells_, &transposed_[0], run_);
+      transposed_pixels_ = pixels, transposed_maps_ = given.maps;
+    }
+    memcpy(at(given.result), &transposed_[row * run_], cells_ * sizeof(float));
+  }
+
   void gather(const Instruction& given, bool is_of_channels) const {
     const Maps maps = program_.maps[given.maps];
     const float *const row = row_of(given), *const wanted = at(given.operands[0]);
@@ -144,8 +162,9 @@ class Interpreter {
 
   const Program program_;
   const int64_t run_ = rounded_up(parts_of(program_.width, parts_of(program_.width, kLongestRun)), kUnrolled);
-  const Zeros<float> registers_{program_.registers * run_};
-  int64_t image_, row_, left_, cells_;
+  const Zeros<float> registers_{program_.registers * run_}, transposed_{4 * run_};
+  const float* transposed_pixels_;
+  int64_t image_, row_, left_, cells_, transposed_maps_;
 };
 
 void run(const Program& program) {

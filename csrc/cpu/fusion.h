@@ -8,7 +8,7 @@ namespace depthcli::fusion {
 
 enum class Opcode : int32_t {
   kLoad, kGatherColumns, kGatherChannels, kStore, kConstant,
-  kAdd, kSubtract, kMultiply, kDivide, kMaximum, kMinimum, kLerp, kAbs, kSign, kFloor, kSqrt, kRsqrt, kExp,
+  kAdd, kSubtract, kMultiply, kDivide, kMaximum, kMinimum, kLerp, kAbs, kSign, kFloor, kSqrt, kExp,
 };
 
 struct Instruction {

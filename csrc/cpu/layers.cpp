@@ -34,15 +34,16 @@ void product_lines(const Product job, int64_t begin, int64_t end) {
     for (int64_t first = 0; first < pixels; first += kRows) {
       const float* rows[kRows];
       int64_t places[kRows];
-      for (int row = 0; row < kRows; ++row) {  // past the end, the last pixel is done again
+      for (int row = 0; row < kRows; ++row) {  // past the end, the last pixel stands in
         const int64_t pixel = smaller(first + row, pixels - 1);
         rows[row] = job.x + job.from.lines.at[line] + job.from.pixels.at[pixel];
         places[row] = job.to.lines.at[line] + job.to.pixels.at[pixel];
       }
       prefetch_ahead(job.x, job.from, line, first), prefetch_ahead<kToWrite>(result.y, job.to, line, first);
-      if (result.skip) prefetch_ahead(result.skip, job.to, line, first);
+      if (result.skip && result.skip != result.y) prefetch_ahead(result.skip, job.to, line, first);
       for (int64_t output = 0; output < outputs; output += kColumns) {
         auto finish = [=, &places](int row, int column, V sums) __attribute__((always_inline)) {
+          if (first + row >= pixels) return;
           const int64_t own = output + column;
           sums += load(result.bias + own);
           if constexpr (kInVectors) return keep(result, places[row] + channels[own], sums);
@@ -115,9 +116,14 @@ void correlation_lines(const Correlation job, int64_t begin, int64_t end) {
   // Each channel's run of columns, and then each column's inverse length.
   const Zeros<float> lefts{(job.channels + 1) * padded}, rights{(job.channels + 1) * padded};
   auto transpose = [&](const float* features, float* planes) {
-    for (int64_t x = 0; x < job.width; ++x) {
-      for (int64_t channel = 0; channel < job.channels; ++channel)
-        planes[channel * padded + x] = features[x * step + channel];
+    for (int64_t x = 0; x < job.width; x += kLanes) {
+      const int64_t count = smaller<int64_t>(kLanes, job.width - x);
+      int64_t first = 0;
+      for (; first + 4 <= job.channels; first += 4)
+        transpose_four(features + x * step + first, step, count, planes + first * padded + x, padded);
+      for (; first < job.channels; ++first) {
+        for (int64_t own = x; own < x + count; ++own) planes[first * padded + own] = features[own * step + first];
+      }
     }
     for (int64_t x = 0; x < job.width; x += kLanes) {
       V squares = V{} + job.epsilon;

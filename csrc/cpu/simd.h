@@ -114,19 +114,45 @@ DEPTHCLI_INLINE V lane_numbers() {
   return numbers;
 }
 
+// Lanes of `a` are numbered first, and then those of `b`.
+template <int... kLane, class V>
+DEPTHCLI_INLINE V shuffled(V a, V b) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, kLane...);
+#else
+  return __builtin_shuffle(a, b, Bits<V>{kLane...});
+#endif
+}
+
 // The last lane of `previous`, then all but the last of `current`.
 template <class V, size_t... kLane>
 DEPTHCLI_INLINE V shift_in(V previous, V current, std::index_sequence<kLane...>) {
-#ifdef __clang__
-  return __builtin_shufflevector(previous, current, (kLane + sizeof...(kLane) - 1)...);
-#else
-  return __builtin_shuffle(previous, current, Bits<V>{(kLane + sizeof...(kLane) - 1)...});
-#endif
+  return shuffled<(kLane + sizeof...(kLane) - 1)...>(previous, current);
 }
 
 template <class V>
 DEPTHCLI_INLINE V shift_in(V previous, V current) {
   return shift_in(previous, current, std::make_index_sequence<Lanes<V>::kCount>{});
+}
+
+// From four channels of each of `count` pixels, to a row for each channel.
+DEPTHCLI_INLINE void transpose_four(const float* pixels, int64_t to_next_pixel, int64_t count, float* rows,
+                                    int64_t to_next_row) {
+  using Four = VectorOf<float, 4>::Type;
+  int64_t first = 0;
+  for (; first + 4 <= count; first += 4) {
+    Four x[4];
+    DEPTHCLI_UNROLL for (int at = 0; at < 4; ++at) memcpy(&x[at], pixels + (first + at) * to_next_pixel, sizeof(Four));
+    DEPTHCLI_UNROLL for (int round = 0; round < 2; ++round) {
+      const Four a = x[0], b = x[1], c = x[2], d = x[3];
+      x[0] = shuffled<0, 4, 1, 5>(a, c), x[1] = shuffled<2, 6, 3, 7>(a, c);
+      x[2] = shuffled<0, 4, 1, 5>(b, d), x[3] = shuffled<2, 6, 3, 7>(b, d);
+    }
+    DEPTHCLI_UNROLL for (int at = 0; at < 4; ++at) memcpy(rows + at * to_next_row + first, &x[at], sizeof(Four));
+  }
+  for (; first < count; ++first) {
+    for (int at = 0; at < 4; ++at) rows[at * to_next_row + first] = pixels[first * to_next_pixel + at];
+  }
 }
 
 }  // namespace DEPTHCLI_TARGET

@@ -9,8 +9,7 @@ from torch import Tensor
 
 OPCODES = (
     "load", "gather_columns", "gather_channels", "store", "constant",
-    "add", "subtract", "multiply", "divide", "maximum", "minimum", "lerp", "abs", "sign", "floor", "sqrt", "rsqrt",
-    "exp",
+    "add", "subtract", "multiply", "divide", "maximum", "minimum", "lerp", "abs", "sign", "floor", "sqrt", "exp",
 )  # fmt: skip
 MOST_OPERANDS = 4
 

@@ -71,8 +71,7 @@ class Traced:
     maximum, minimum = partialmethod(_pointwise, "maximum"), partialmethod(_pointwise, "minimum")
     lerp, abs = partialmethod(_pointwise, "lerp"), partialmethod(_pointwise, "abs")
     sign, floor = partialmethod(_pointwise, "sign"), partialmethod(_pointwise, "floor")
-    sqrt, rsqrt = partialmethod(_pointwise, "sqrt"), partialmethod(_pointwise, "rsqrt")
-    exp = partialmethod(_pointwise, "exp")
+    sqrt, exp = partialmethod(_pointwise, "sqrt"), partialmethod(_pointwise, "exp")
 
     def clamp(self, min: float | None = None, max: float | None = None) -> "Traced":
         raised = self if min is None else self.maximum(min)

@@ -80,7 +80,8 @@ class Aggregation(nn.Module):
         """
         quarter = self.gates[0](self.first(_in_blocks(fine)), context[1])
         coarse = coarse.permute(0, 1, 3, 4, 2).contiguous().permute(0, 4, 1, 2, 3)
-        eighth = self.at_eighth(convolve(self.to_eighth, quarter, convolve(self.coarse, coarse), relu=True))
+        eighth = convolve(self.to_eighth, quarter, convolve(self.coarse, coarse), relu=True, inplace=True)
+        eighth = self.at_eighth(eighth)
         eighth = self._deeper(eighth, context) if self.deep else self.spreads[0](self.gates[1](eighth))
         quarter = self.merges[-1](self.mixes[-2](eighth), quarter)
         cells, weights = self.mixes[-1](quarter).permute(0, 2, 3, 1, 4), convolve(self.score, context[1])

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
@@ -15,23 +16,31 @@ HALF, QUARTER, EIGHTH, SIXTEENTH = 32, 48, 64, 96
 
 def local_contrast(images: Tensor) -> Tensor:
     """(N, C, H, W): contrast with the surroundings. Exposure hardly changes it, and faint texture counts for much."""
+    return _contrast(images, _surroundings(images))
+
+
+def contrast_and_brightness(images: Tensor) -> Tensor:
+    """(N, 6, H, W), which the encoder reads."""
+    return _contrast_and_brightness(images, _surroundings(images))
+
+
+def _surroundings(images: Tensor) -> Tensor:
+    return interpolate(images, scale_factor=0.25, mode="bilinear", antialias=True)
+
+
+@fused
+def _contrast(images: Tensor, surroundings: Tensor) -> Tensor:
     # Plane by plane: for three channels on one thread torch picks a kernel that rounds differently, and the
     # choice between near-equal matches turns that last bit into whole pixels.
-    planes = images.flatten(0, 1)[:, None]
-    coarse = interpolate(planes, scale_factor=0.25, mode="bilinear", antialias=True)
-    return _contrast(planes, coarse).view(images.shape)
-
-
-@fused
-def _contrast(images: Tensor, coarse: Tensor) -> Tensor:
-    around = interpolate(coarse, scale_factor=4.0, mode="bilinear")
+    planes = [interpolate(plane, scale_factor=4.0, mode="bilinear") for plane in surroundings.split(1, dim=1)]
+    around = torch.cat(planes, dim=1)
     contrast = 50 * (images - around) / (around + 0.08)
-    return 0.6 * contrast * (contrast * contrast + 1).rsqrt().sqrt()
+    return 0.6 * contrast / (contrast * contrast + 1).sqrt().sqrt()
 
 
 @fused
-def _with_brightness(contrast: Tensor, images: Tensor) -> Tensor:
-    return joined(contrast, 2 * (images + 0.01).sqrt() - 1.3)
+def _contrast_and_brightness(images: Tensor, surroundings: Tensor) -> Tensor:
+    return joined(_contrast(images, surroundings), 2 * (images + 0.01).sqrt() - 1.3)
 
 
 def _left_ones(both: Tensor) -> Tensor:
@@ -63,9 +72,9 @@ class Encoder(nn.Module):
             self.merge_quarter = Merge(EIGHTH, QUARTER)
         self.mix_quarter = Activated(QUARTER, QUARTER)
 
-    def forward(self, images: Tensor, contrast: Tensor) -> Features:
-        """Both are (2B, 3, H, W): the left images, then the right ones."""
-        half = self.to_half(_with_brightness(contrast, images))
+    def forward(self, inputs: Tensor) -> Features:
+        """From the `contrast_and_brightness` of the left images, and then of the right ones."""
+        half = self.to_half(inputs)
         quarter = self.to_quarter(half)
         eighth = self.to_eighth(quarter)
         fine, coarse = convolve(self.fine, half), convolve(self.coarse, eighth)

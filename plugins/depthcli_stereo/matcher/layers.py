@@ -39,7 +39,7 @@ class Residual(nn.Module):
 
 
 class Merge(nn.Module):
-    """Upsamples a coarse map by a transposed convolution, and adds a fine one as a skip connection."""
+    """Upsamples a coarse map by a transposed convolution, and adds a fine one as a skip connection, in place."""
 
     def __init__(self, coarse: int, fine: int, axes: int = 2) -> None:
         super().__init__()
@@ -48,4 +48,4 @@ class Merge(nn.Module):
             self.enlarge.weight[:] = torch.randn(coarse, fine, *[1] * axes) * (0.5 / coarse) ** 0.5
 
     def forward(self, coarse: Tensor, fine: Tensor) -> Tensor:
-        return convolve(self.enlarge, coarse, fine, relu=True)
+        return convolve(self.enlarge, coarse, fine, relu=True, inplace=True)

@@ -9,7 +9,7 @@ from torch.nn.functional import avg_pool2d, interpolate, pad
 
 from depthcli import InputSizing, ModelCard, Network, Output, Recipe, Size, Truth, UsageError, Views
 from depthcli_stereo.matcher.aggregation import GROUPS, Aggregation
-from depthcli_stereo.matcher.features import Encoder, Features, local_contrast
+from depthcli_stereo.matcher.features import Encoder, Features, contrast_and_brightness, local_contrast
 from depthcli_stereo.matcher.losses import choice_loss, confidence_loss, correction_loss, sampled, volume_loss
 from depthcli_stereo.matcher.refinement import Choice, ToFullSize, ToHalfSize
 from depthcli_stereo.matcher.scouting import nearest_disparity
@@ -112,8 +112,8 @@ class Stereo(Network):
         pyramid = [pad(both, (0, across, 0, down), "replicate")]
         for _ in range(halvings):
             pyramid.append(avg_pool2d(pyramid[-1], 2))
-        contrast = local_contrast(pyramid[-1])
-        return pyramid, contrast, self.encoder(pyramid[-1], contrast)
+        inputs = contrast_and_brightness(pyramid[-1])
+        return pyramid, inputs[:, :3], self.encoder(inputs)
 
     def _doubled(self, disparity: Tensor, confidence: Tensor, contrast: Tensor) -> Tensor:
         """In bands, which bounds the memory."""

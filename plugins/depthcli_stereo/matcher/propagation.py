@@ -35,7 +35,7 @@ class AxialSmoothing(nn.Module):
             distance = _step_length(barrier) * torch.arange(cells.shape[-2], device=cells.device)
             weights = (-(distance - distance[:, None]).abs()).clamp(min=-FARTHEST).softmax(1)
             cells = (weights.to(cells.dtype) @ cells).flatten(2)
-        return convolve(self.mix, _as_volume(cells, volume), volume, relu=True)
+        return convolve(self.mix, _as_volume(cells, volume), volume, relu=True, inplace=True)
 
 
 class AxialAttention(nn.Module):

@@ -55,12 +55,16 @@ def _candidates(disparity: Tensor, *others: Tensor) -> Tensor:
 
 
 @fused
-def _volume_cues(
-    peaks: Tensor, probabilities: Tensor, volume: Tensor, context: Tensor, span: int
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The cues, the candidates and each one's own score. `volume` has its levels for channels."""
+def _peak_candidates(peaks: Tensor, probabilities: Tensor) -> tuple[Tensor, Tensor]:
     best, second = peaks.split(1, dim=1)
-    candidates = _candidates(best, second, -_largest_within(3, -best))
+    return _candidates(best, second, -_largest_within(3, -best)), interpolate(probabilities, scale_factor=2.0)
+
+
+@fused
+def _volume_cues(
+    candidates: Tensor, probabilities: Tensor, volume: Tensor, context: Tensor, span: int
+) -> tuple[Tensor, Tensor]:
+    """The cues, and each candidate's own score. `volume` has its levels for channels."""
     # A local cost-volume lookup, as in RAFT (Teed and Deng, 2020): three scores around each candidate.
     at = (largest_disparity(span) - candidates) / 2
     below = at.floor()
@@ -69,9 +73,9 @@ def _volume_cues(
     shares = (at - below).to(volume.dtype).split(1, dim=1)
     scores = torch.cat([four[:, :3].lerp(four[:, 1:], share) for four, share in zip(found, shares, strict=True)], dim=1)
 
-    smooth = interpolate(best, scale_factor=2.0, mode="bilinear")
-    cues = squashed(candidates[:, 1:] - smooth), gradients(smooth), interpolate(probabilities, scale_factor=2.0)
-    return joined(context, 2 * scores, *cues), candidates, scores[:, 1::3]
+    smooth = candidates[:, :1]
+    cues = squashed(candidates[:, 1:] - smooth), gradients(smooth), probabilities
+    return joined(context, 2 * scores, *cues), scores[:, 1::3]
 
 
 @fused
@@ -103,9 +107,11 @@ class ToHalfSize(nn.Module):
 
         `peaks` and `probabilities` are (B, 2, H/4, W/4), and `cost_volume` is (B, H/2, W/2, span/2).
         """
-        cues, candidates, scores = _volume_cues(peaks, probabilities, cost_volume.movedim(3, 1), context[0], span)
+        candidates, probabilities = _peak_candidates(peaks, probabilities)
+        cues, scores = _volume_cues(candidates, probabilities, cost_volume.movedim(3, 1), context[0], span)
         half = self.first(self.gather(cues))
-        quarter = self.at_quarter(convolve(self.to_quarter, half, convolve(self.context, context[1]), relu=True))
+        quarter = convolve(self.to_quarter, half, convolve(self.context, context[1]), relu=True, inplace=True)
+        quarter = self.at_quarter(quarter)
         quarter = self.mix_quarter(self.merge_quarter(self.to_eighth(quarter), quarter))
         outputs = convolve(self.last[1], self.last[0](self.merge_half(quarter, half))).float()
         *choice, confidence_logits = _half_size_choice(candidates, scores, outputs)
