@@ -54,8 +54,8 @@ from .metrics.protocol import Protocol as Protocol
 from .metrics.results import Metrics as Metrics
 from .metrics.results import Pooled as Pooled
 from .metrics.results import Scoring as Scoring
+from .ops.backend import runs_natively as runs_natively
 from .ops.convolution import convolve as convolve
-from .ops.convolution import runs_natively as runs_natively
 from .ops.correlation import correlate as correlate
 from .ops.functional import DepthNormalLoss as DepthNormalLoss
 from .ops.functional import depth_normal_loss as depth_normal_loss

@@ -52,7 +52,8 @@ class Interpreter {
       case Opcode::kLoad: return has_channels_last(given) ? load_transposed(given) : load_run(given);
       case Opcode::kGatherColumns: return gather(given, false);
       case Opcode::kGatherChannels: return gather(given, true);
-      case Opcode::kStore: return store_run(given);
+      case Opcode::kStorePixels: return store_pixels(given);
+      case Opcode::kStoreChannels: return store_channels(given);
       case Opcode::kConstant: return apply(given, [value = given.constant](V, V, V) { return value - V{}; });
       case Opcode::kAdd: return apply(given, [](V a, V b, V) { return a + b; });
       case Opcode::kSubtract: return apply(given, [](V a, V b, V) { return a - b; });
@@ -120,7 +121,7 @@ class Interpreter {
     if (pixels != transposed_pixels_ || given.maps != transposed_maps_) {
       const int64_t part = parts_of(cells_, parts_of(maps.channels, 4)) * maps.to_next_column;
       prefetch(pixels + maps.to_next_row + given.channel / 4 * part, part);
-      transpose_four(pixels, maps.to_next_column, cells_, &transposed_[0], run_);
+      transpose(pixels, maps.to_next_column, cells_, 4, &transposed_[0], run_);
       transposed_pixels_ = pixels, transposed_maps_ = given.maps;
     }
     memcpy(at(given.result), &transposed_[row * run_], cells_ * sizeof(float));
@@ -146,9 +147,10 @@ class Interpreter {
   }
 
   // Each operand is one pixel of a cell's row.
-  void store_run(const Instruction& given) const {
-    const int64_t scale = program_.maps[given.maps].scale, cells = cells_;
-    float* __restrict row = row_of(given) + left_ * scale;
+  void store_pixels(const Instruction& given) const {
+    const Maps maps = program_.maps[given.maps];
+    const int64_t cells = cells_;
+    float* __restrict row = row_of(given) + left_ * maps.scale;
     const float* const pixels[] = {at(given.operands[0]), at(given.operands[1]), at(given.operands[2]),
                                    at(given.operands[3])};
     auto interleave = [&](int count) __attribute__((always_inline)) {
@@ -156,8 +158,17 @@ class Interpreter {
         DEPTHCLI_UNROLL for (int pixel = 0; pixel < count; ++pixel) row[cell * count + pixel] = pixels[pixel][cell];
       }
     };
-    prefetch<kToWrite>(row + scale * program_.maps[given.maps].to_next_row, scale * cells);
-    scale == 1 ? interleave(1) : scale == 2 ? interleave(2) : interleave(4);
+    prefetch<kToWrite>(row + maps.scale * maps.to_next_row, maps.scale * cells);
+    maps.scale == 1 ? interleave(1) : maps.scale == 2 ? interleave(2) : interleave(4);
+  }
+
+  // Each operand is one of four channels, of maps that have theirs last.
+  void store_channels(const Instruction& given) {
+    const Maps maps = program_.maps[given.maps];
+    float* const pixels = row_of(given) + left_ * maps.to_next_column;
+    prefetch<kToWrite>(pixels + maps.to_next_row + given.channel * cells_, 4 * cells_);
+    for (int row = 0; row < 4; ++row) memcpy(&transposed_[row * run_], at(given.operands[row]), cells_ * sizeof(float));
+    transpose(&transposed_[0], run_, 4, cells_, pixels, maps.to_next_column), transposed_pixels_ = nullptr;
   }
 
   const Program program_;

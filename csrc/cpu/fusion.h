@@ -7,7 +7,7 @@
 namespace depthcli::fusion {
 
 enum class Opcode : int32_t {
-  kLoad, kGatherColumns, kGatherChannels, kStore, kConstant,
+  kLoad, kGatherColumns, kGatherChannels, kStorePixels, kStoreChannels, kConstant,
   kAdd, kSubtract, kMultiply, kDivide, kMaximum, kMinimum, kLerp, kAbs, kSign, kFloor, kSqrt, kExp,
 };
 

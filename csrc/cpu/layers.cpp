@@ -115,16 +115,8 @@ void correlation_lines(const Correlation job, int64_t begin, int64_t end) {
   const int64_t padded = ((job.width + job.count + kSpan + kPixels) / 16 | 1) * 16;
   // Each channel's run of columns, and then each column's inverse length.
   const Zeros<float> lefts{(job.channels + 1) * padded}, rights{(job.channels + 1) * padded};
-  auto transpose = [&](const float* features, float* planes) {
-    for (int64_t x = 0; x < job.width; x += kLanes) {
-      const int64_t count = smaller<int64_t>(kLanes, job.width - x);
-      int64_t first = 0;
-      for (; first + 4 <= job.channels; first += 4)
-        transpose_four(features + x * step + first, step, count, planes + first * padded + x, padded);
-      for (; first < job.channels; ++first) {
-        for (int64_t own = x; own < x + count; ++own) planes[first * padded + own] = features[own * step + first];
-      }
-    }
+  auto lay_out = [&](const float* features, float* planes) {
+    transpose(features, step, job.width, job.channels, planes, padded);
     for (int64_t x = 0; x < job.width; x += kLanes) {
       V squares = V{} + job.epsilon;
       for (int64_t channel = 0; channel < job.channels; ++channel) {
@@ -136,7 +128,7 @@ void correlation_lines(const Correlation job, int64_t begin, int64_t end) {
   };
   for (int64_t at = begin; at < end; ++at) {
     const int64_t start = at / job.groups * job.width * step + at % job.groups * job.channels;
-    transpose(job.left + start, &lefts[0]), transpose(job.right + start, &rights[before]);
+    lay_out(job.left + start, &lefts[0]), lay_out(job.right + start, &rights[before]);
     for (int64_t x = 0; x < job.width; x += kPixels) {
       for (int64_t level = 0; level < job.count; level += kSpan) {
         V sums[kPixels][kVectors]{};

@@ -57,8 +57,6 @@ DEPTHCLI_INLINE void multiply(const float* const* rows, Offset offset, Columns c
   else multiply_tile<1>(rows, offset, first, inputs, to_next_input, to_next_vector, finish);
 }
 
-constexpr auto kInOrder = [](int64_t input) { return input; };
-
 DEPTHCLI_INLINE void keep(const Result& result, int64_t at, V values) {
   if (result.skip) values += load(result.skip + at);
   store(result.y + at, result.relu ? larger(V{}, values) : values);

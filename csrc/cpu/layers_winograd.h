@@ -67,7 +67,7 @@ class Strip {
   void convolve(int64_t strip, const float* weights, const Result& result) const {
     const int64_t tiles = tiling_.tiles(strip), inputs = job_.taps * job_.inputs, outputs = job_.outputs;
     const int64_t cells = tiles * job_.levels;
-    read_strip(strip), find_outputs(strip);
+    read_strip(strip), clear_margins(strip), find_outputs(strip);
     for (int point = 0; point < kPoints * kPoints; ++point) {
       for (int64_t output = 0; output < outputs; output += kColumns) {
         const Columns columns = of_panels(weights + point * inputs * outputs, inputs, output);
@@ -77,8 +77,9 @@ class Strip {
           const float* rows[kRows];
           for (int row = 0; row < kRows; ++row) rows[row] = points(point) + starts_[first + row];
           float* const own = sums(point) + first * outputs + output;
-          multiply(rows, kInOrder, columns, outputs - output,
-                   [=](int row, int column, V values) { store(own + row * outputs + column, values); });
+          auto put = [=](int row, int column, V values) { store(own + row * outputs + column, values); };
+          multiply(
+              rows, [](int64_t input) { return input; }, columns, outputs - output, put);
         }
       }
     }
@@ -121,6 +122,10 @@ class Strip {
   void read_strip(int64_t strip) const {
     for (int64_t tile = 0; tile < tiling_.tiles(strip); ++tile)
       read(tiling_.place(strip, tile), points(0) + margin_ + tile * slot_);
+  }
+
+  // The last strip's sums were written over them.
+  void clear_margins(int64_t strip) const {
     for (int point = 0; margin_ && point < kPoints * kPoints; ++point) {
       for (int64_t tile = 0; tile <= tiling_.tiles(strip); ++tile) {
         for (int64_t at = 0; at < margin_; ++at) points(point)[tile * slot_ + at] = 0;

@@ -135,23 +135,25 @@ DEPTHCLI_INLINE V shift_in(V previous, V current) {
   return shift_in(previous, current, std::make_index_sequence<Lanes<V>::kCount>{});
 }
 
-// From four channels of each of `count` pixels, to a row for each channel.
-DEPTHCLI_INLINE void transpose_four(const float* pixels, int64_t to_next_pixel, int64_t count, float* rows,
-                                    int64_t to_next_row) {
+// Of a matrix whose rows lie `from_step` apart, in blocks of 4×4.
+DEPTHCLI_INLINE void transpose(const float* from, int64_t from_step, int64_t rows, int64_t columns, float* to,
+                               int64_t to_step) {
   using Four = VectorOf<float, 4>::Type;
-  int64_t first = 0;
-  for (; first + 4 <= count; first += 4) {
-    Four x[4];
-    DEPTHCLI_UNROLL for (int at = 0; at < 4; ++at) memcpy(&x[at], pixels + (first + at) * to_next_pixel, sizeof(Four));
-    DEPTHCLI_UNROLL for (int round = 0; round < 2; ++round) {
-      const Four a = x[0], b = x[1], c = x[2], d = x[3];
-      x[0] = shuffled<0, 4, 1, 5>(a, c), x[1] = shuffled<2, 6, 3, 7>(a, c);
-      x[2] = shuffled<0, 4, 1, 5>(b, d), x[3] = shuffled<2, 6, 3, 7>(b, d);
+  for (int64_t top = 0; top + 4 <= rows; top += 4) {
+    for (int64_t left = 0; left + 4 <= columns; left += 4) {
+      Four x[4];
+      DEPTHCLI_UNROLL for (int at = 0; at < 4; ++at) memcpy(&x[at], from + (top + at) * from_step + left, sizeof(Four));
+      DEPTHCLI_UNROLL for (int round = 0; round < 2; ++round) {
+        const Four a = x[0], b = x[1], c = x[2], d = x[3];
+        x[0] = shuffled<0, 4, 1, 5>(a, c), x[1] = shuffled<2, 6, 3, 7>(a, c);
+        x[2] = shuffled<0, 4, 1, 5>(b, d), x[3] = shuffled<2, 6, 3, 7>(b, d);
+      }
+      DEPTHCLI_UNROLL for (int at = 0; at < 4; ++at) memcpy(to + (left + at) * to_step + top, &x[at], sizeof(Four));
     }
-    DEPTHCLI_UNROLL for (int at = 0; at < 4; ++at) memcpy(rows + at * to_next_row + first, &x[at], sizeof(Four));
   }
-  for (; first < count; ++first) {
-    for (int at = 0; at < 4; ++at) rows[at * to_next_row + first] = pixels[first * to_next_pixel + at];
+  for (int64_t row = columns % 4 ? 0 : rows / 4 * 4; row < rows; ++row) {
+    for (int64_t column = row < rows / 4 * 4 ? columns / 4 * 4 : 0; column < columns; ++column)
+      to[column * to_step + row] = from[row * from_step + column];
   }
 }
 

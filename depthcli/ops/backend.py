@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from depthcli.errors import DepthcliError
 from depthcli.ops import registration  # noqa: F401  (the libraries implement the ops defined there)
@@ -106,3 +107,17 @@ def cpu_kernel() -> str | None:
 def select_cpu_kernel(name: str) -> None:
     if library := backend("cpu").library:
         _select(library, name)
+
+
+def runs_natively(*tensors: Tensor | None) -> bool:
+    """Whether all the native layers take these: float32 on a CPU, with no gradient, autocast or tracing."""
+    return not any(t.requires_grad for t in tensors if t is not None) and are_native(*tensors)
+
+
+def are_native(*tensors: Tensor | None) -> bool:
+    is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined]
+    return (
+        not (is_traced or torch.is_autocast_enabled("cpu"))
+        and all(t.is_cpu and t.dtype == torch.float32 for t in tensors if t is not None)
+        and backend("cpu").library is not None
+    )

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 OPCODES = (
-    "load", "gather_columns", "gather_channels", "store", "constant",
+    "load", "gather_columns", "gather_channels", "store_pixels", "store_channels", "constant",
     "add", "subtract", "multiply", "divide", "maximum", "minimum", "lerp", "abs", "sign", "floor", "sqrt", "exp",
 )  # fmt: skip
 MOST_OPERANDS = 4

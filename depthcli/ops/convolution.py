@@ -6,24 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad, pixel_shuffle
 
-from depthcli.ops.backend import backend
+from depthcli.ops.backend import are_native, runs_natively
 from depthcli.ops.layouts import as_cells, by_outputs, in_panels, kept_panels
 from depthcli.ops.space_to_depth import by_space_to_depth, fits_space_to_depth
 from depthcli.ops.winograd import fits_winograd, winograd
-
-
-def runs_natively(*tensors: Tensor | None) -> bool:
-    """Whether all the native layers take these: float32 on a CPU, with no gradient, autocast or tracing."""
-    return not any(t.requires_grad for t in tensors if t is not None) and are_native(*tensors)
-
-
-def are_native(*tensors: Tensor | None) -> bool:
-    is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined]
-    return (
-        not (is_traced or torch.is_autocast_enabled("cpu"))
-        and all(t.is_cpu and t.dtype == torch.float32 for t in tensors if t is not None)
-        and backend("cpu").library is not None
-    )
 
 
 def convolve(

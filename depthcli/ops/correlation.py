@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from depthcli.ops.convolution import runs_natively
+from depthcli.ops.backend import runs_natively
 
 ROWS_AT_ONCE = 16
 

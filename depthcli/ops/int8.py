@@ -34,7 +34,7 @@ class Int8Linear:
         backend("cpu")
         weight = weight.detach().float().contiguous()
         means = torch.zeros(weight.shape[1]) if input_means is None else input_means
-        self.bias = torch.addmv(bias.detach().float(), weight, means)
+        self.bias = bias.detach().float() if input_means is None else torch.addmv(bias.detach().float(), weight, means)
         # Inputs with small weights tend to be large. Evening them out is SmoothQuant's idea (Xiao et al., 2023).
         gains = (weight * weight).mean(0).add(1e-12) ** 0.25
         if input_sizes is not None:

@@ -6,9 +6,11 @@ With each stride×stride block of pixels stacked as channels, an 11×11 kernel o
 import math
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.nn.functional import pad, pixel_unshuffle
 
+from depthcli.ops.fusion import fused
 from depthcli.ops.layouts import PANEL
 from depthcli.ops.winograd import TO_POINTS, differentiable
 
@@ -26,10 +28,17 @@ def _side(layer: Any) -> int:
 
 def _stacked(maps: Tensor, stride: int, rows: int, columns: int) -> Tensor:
     """The first `rows` × `columns` blocks, with zeros for what they lack, and for whole panels."""
-    if stride > 1:
-        maps = pad(maps, (0, columns * stride - maps.shape[3], 0, rows * stride - maps.shape[2]))
-        maps = pixel_unshuffle(maps, stride)
-    return pad(maps.movedim(1, 3), (0, lacking)).movedim(3, 1) if (lacking := -maps.shape[1] % PANEL) else maps
+    if stride == 1:
+        return pad(maps.movedim(1, 3), (0, lacking)).movedim(3, 1) if (lacking := -maps.shape[1] % PANEL) else maps
+    growth = columns * stride - maps.shape[3], rows * stride - maps.shape[2]
+    maps = pad(maps, (0, growth[0], 0, growth[1])) if any(growth) else maps
+    return _unshuffled(maps, stride, -maps.shape[1] * stride**2 % PANEL)
+
+
+@fused
+def _unshuffled(maps: Tensor, stride: int, lacking: int) -> Tensor:
+    blocks = pixel_unshuffle(maps, stride)
+    return torch.cat([blocks, *[0 * blocks[:, :1]] * lacking], dim=1)
 
 
 def by_space_to_depth(layer: Any, x: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from functools import cache, partial, partialmethod, reduce
 from itertools import accumulate, pairwise, product
 from typing import Any
 
+import numpy as np
 import torch
 
 from depthcli.ops.bytecode import Bytecode, Place
@@ -27,6 +28,10 @@ class Stored:
     code: Bytecode
     maps: int
     channel: int
+    channels: int
+
+    def siblings(self) -> list["Stored"]:
+        return [replace(self, channel=channel) for channel in range(self.channels)]
 
     def __call__(self, down: int, across: int, opcode: str = "load", *operands: int) -> int:
         return self.code.emit(opcode, *operands, place=Place(self.maps, self.channel, down, across))
@@ -46,6 +51,7 @@ class Traced:
 
     @classmethod
     def __torch_function__(cls, function: Any, _: Any, arguments: Any = (), named: Any = None) -> Any:
+        require(hasattr(cls, function.__name__), f"cannot call {function.__name__}")
         return getattr(cls, function.__name__)(*arguments, **named or {})
 
     def _pointwise(self, opcode: str, *others: "Traced | float", reflected: bool = False) -> "Traced":
@@ -97,9 +103,10 @@ class Traced:
         require(dim == 1, "joins only the channels")
         return _made_of(parts, [plane for part in parts for plane in part.planes])
 
-    def __getitem__(self, index: tuple[Any, ...]) -> "Traced":
-        whole = (slice(None),) * 4
-        _, channels, rows, columns = (*whole, *index[1:])[-4:] if index[0] is ... else (*index, *whole)[:4]
+    def __getitem__(self, index: Any) -> "Traced":
+        index, whole = np.index_exp[index], (slice(None),) * 4
+        batch, channels, rows, columns = (*whole, *index[1:])[-4:] if index[0] is ... else (*index, *whole)[:4]
+        require(batch == slice(None) and isinstance(channels, slice), "keeps the whole batch, and all four axes")
         maps = replace(self, planes=self.planes[channels])
         if rows == columns == slice(None):
             return maps
@@ -151,9 +158,11 @@ class Traced:
         require(not any(self.margins), "trims its padding before it resizes")
         return Traced(self.code, planes, self.scale * factor, repeats_edges)
 
-    def gather(self, dim: int, index: "Traced") -> "Traced":
+    def gather(self, dim: int, indices: "Indices") -> "Traced":
+        index = indices.unrounded
         inputs = [plane for plane in self.planes if isinstance(plane, Stored)]
-        require(dim in (1, 3) and len(inputs) == len(self.planes), "gathers only an input's channels or columns")
+        is_input = len(inputs) == len(self.planes) and (dim == 3 or (dim == 1 and inputs == inputs[0].siblings()))
+        require(is_input, "gathers only from an input's columns, or from all of its channels")
 
         def plane(channel: int, down: int, across: int) -> int:
             at = index.planes[channel](down, across)
@@ -166,11 +175,19 @@ class Traced:
     def expand_as(self, other: "Traced") -> "Traced":
         return replace(self, planes=list(self.planes) * (len(other.planes) // len(self.planes)))
 
-    def to(self, *_: Any, **__: Any) -> "Traced":
-        """Every value is a float32 in a register, so there is no dtype or layout to change."""
+    def to(self, dtype: torch.dtype) -> "Traced | Indices":
+        return {torch.float32: self, torch.int64: Indices(self)}[dtype]  # type: ignore[return-value]
+
+    def contiguous(self, **_: Any) -> "Traced":
+        """Values are in registers, which have no layout."""
         return self
 
-    contiguous = to
+
+@dataclass(frozen=True)
+class Indices:
+    """Whole numbers, which only `gather` takes."""
+
+    unrounded: Traced
 
 
 def _made_of(parts: Sequence[Traced], planes: Sequence[Plane]) -> Traced:

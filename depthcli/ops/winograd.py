@@ -47,9 +47,10 @@ def differentiable(
     return y
 
 
-def _packed(weight: Tensor, bias: Tensor | None = None) -> tuple[Tensor, Tensor]:
+def _packed(weight: Tensor, bias: Tensor | None = None, flipped: bool = False) -> tuple[Tensor, Tensor]:
     """Into panels first, while there is a quarter as much to move."""
-    to_points = TO_POINTS[weight.shape[2]]
+    to_points = TO_POINTS[weight.shape[2]].flip(1) if flipped else TO_POINTS[weight.shape[2]]
+    weight = weight.flip(4) if flipped and weight.ndim == 5 else weight
     panels, bias = in_panels(by_outputs(weight).flatten(2, -2).flatten(0, 1), bias)
     return torch.ops.depthcli.thin_product(to_points, panels.flatten(1)).view(-1, *panels.shape[1:]), bias
 
@@ -88,9 +89,9 @@ class _Differentiable(torch.autograd.Function):
         (x, weight, y), wanted = ctx.saved_tensors, ctx.needs_input_grad
         upstream = upstream if y is None else torch.ops.aten.threshold_backward(upstream, y, 0)
         upstream = upstream.movedim(1, -1).contiguous().movedim(-1, 1)
-        reverse = weight.transpose(0, 1).flip(list(range(2, x.ndim)))
+        reverse = weight.transpose(0, 1)
         return (
-            _convolved(upstream, _packed(reverse), weight.shape[2] - 1 - ctx.padding)[:, : x.shape[1]]
+            _convolved(upstream, _packed(reverse, flipped=True), weight.shape[2] - 1 - ctx.padding)[:, : x.shape[1]]
             if wanted[0]
             else None,
             _weight_gradient(x, upstream, weight, ctx.padding) if wanted[1] else None,

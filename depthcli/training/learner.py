@@ -14,6 +14,7 @@ from depthcli.errors import UsageError
 from depthcli.kinds import Kind
 from depthcli.ops.devices import Compute
 from depthcli.ops.process_group import ProcessGroup
+from depthcli.ops.wide_linear import FactoredGradient, WideLinear
 from depthcli.plugin.network import Network
 from depthcli.plugin.recipe import Recipe
 from depthcli.training.cuda_graphs import StepGraphs, Stepped
@@ -43,6 +44,8 @@ class Learner:
         # A 1×1 kernel has two spellings of one layout, which DistributedDataParallel takes for two layouts.
         warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
         self.shared = DistributedDataParallel(self.objective, find_unused_parameters=True) if group.size > 1 else None
+        wide = [layer for layer in network.modules() if isinstance(layer, WideLinear)]
+        self.factored = list(map(FactoredGradient, wide)) if recipe.clip and not self.shared else []
         self.bank = DescriptorBank(group)
         self.anchors: dict[str, Tensor] = {}
         self.step = 0
@@ -92,7 +95,7 @@ class Learner:
 
     def _update(self) -> None:
         if self.recipe.clip:
-            clip_gradients(self.network, self.recipe.clip)
+            clip_gradients(self.network, self.recipe.clip, self.factored)
         for optimiser in self.optimisers:
             for group in optimiser.param_groups:
                 group["lr"] = group["peak"] * self.share

@@ -1,12 +1,14 @@
 """The optimisers that a recipe can name, and the learning-rate schedule."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from depthcli.ops.wide_linear import FactoredGradient
 from depthcli.plugin.network import Network
 from depthcli.plugin.recipe import Recipe
 
@@ -46,14 +48,16 @@ class Muon(Optimizer):
                 updates = self._orthogonalise(torch.stack([self._momentum(weight) for weight in weights]))
                 updates = updates.float() * (group["lr"] * (ADAM_STEP_SIZE * max(updates.shape[1:]) ** 0.5))
                 for weight, update in zip(weights, updates, strict=True):
-                    weight.mul_(kept).sub_(update.reshape(weight.shape))
+                    rows = weight.movedim(1, -1)
+                    rows.mul_(kept).sub_(update.reshape(rows.shape))
 
     def _momentum(self, weight: Tensor) -> Tensor:
         assert weight.grad is not None
         if not self.state[weight]:
             self.state[weight]["momentum"] = torch.zeros_like(weight)
         momentum = self.state[weight]["momentum"].lerp_(weight.grad, 0.05)
-        return weight.grad.lerp(momentum, 0.95).flatten(1)
+        # The order of the columns is free, and a kernel lies with its channels last.
+        return weight.grad.lerp(momentum, 0.95).movedim(1, -1).flatten(1)
 
     def _orthogonalise(self, matrices: Tensor) -> Tensor:
         tall = matrices.shape[1] > matrices.shape[2]
@@ -88,11 +92,15 @@ def make_optimisers(network: Network, recipe: Recipe, dtype: torch.dtype) -> lis
     return [makers[name](found) for name, found in sorted(groups.items())]
 
 
-def clip_gradients(network: Network, longest: float) -> None:
+def clip_gradients(network: Network, longest: float, factored: Iterable[FactoredGradient] = ()) -> None:
+    pending = [gradient for gradient in factored if gradient.factors]
     gradients = [weight.grad for weight in network.parameters() if weight.grad is not None]
     # On a CPU, torch's norm of 50 million numbers takes one thread and is 0.4% short; by rows it is neither.
     parts = [g.norm(dim=1) if g.is_cpu and g.ndim == 2 else g for g in gradients]
-    nn.utils.clip_grads_with_norm_(network.parameters(), longest, nn.utils.get_total_norm(parts))
+    norm = nn.utils.get_total_norm(parts + [gradient.norm() for gradient in pending])
+    nn.utils.clip_grads_with_norm_(network.parameters(), longest, norm)
+    for gradient in pending:
+        gradient.multiply_out((longest / norm).clamp(max=1))
 
 
 def rate_share(recipe: Recipe, step: int, total: int) -> float:

@@ -22,6 +22,15 @@ def device(request, monkeypatch):
     return torch.device("cuda" if request.param == "cuda" else "cpu")
 
 
+@pytest.fixture(params=[name for name in backend.cpu_kernels() if name != "emulated-cuda"] or ["torch"])
+def instruction_set(request):
+    before = backend.cpu_kernel()
+    backend.select_cpu_kernel(request.param)
+    torch.manual_seed(0)
+    yield
+    backend.select_cpu_kernel(before)
+
+
 @pytest.fixture(params=["cpu", ON_GPU])
 def native_device(request):
     if backend.backend("cpu").library is None:

@@ -3,7 +3,6 @@ import torch
 from torch import nn
 
 from depthcli import WideLinear, convolve, correlate
-from depthcli.ops.backend import cpu_kernel, cpu_kernels, select_cpu_kernel
 from support import on_each_thread_count
 
 LAYERS = {
@@ -39,15 +38,6 @@ def tolerance(name):
     return 2e-4 if name.startswith(("5×5", "9×9")) else 5e-5
 
 
-@pytest.fixture(params=[name for name in cpu_kernels() if name != "emulated-cuda"] or ["torch"])
-def instruction_set(request):
-    before = cpu_kernel()
-    select_cpu_kernel(request.param)
-    torch.manual_seed(0)
-    yield
-    select_cpu_kernel(before)
-
-
 @pytest.mark.parametrize("name", LAYERS)
 def test_a_convolution_matches_torchs(instruction_set, name):
     make, shape = LAYERS[name]
@@ -57,6 +47,8 @@ def test_a_convolution_matches_torchs(instruction_set, name):
     torch.testing.assert_close(convolve(layer, x), expected, atol=tolerance(name), rtol=0)
     found = convolve(layer, x.movedim(1, -1).contiguous().movedim(-1, 1), skip, relu=True)
     torch.testing.assert_close(found, (expected + skip).relu(), atol=tolerance(name), rtol=0)
+    spare = skip.movedim(1, -1).clone(memory_format=torch.contiguous_format).movedim(-1, 1)
+    torch.testing.assert_close(convolve(layer, x, spare, relu=True, inplace=True), found)
 
 
 @pytest.mark.parametrize("name", ["3×3", "3×3×3 on many levels", "1×1", "transposed"])

@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from depthcli.ops.wide_linear import FactoredGradient, WideLinear
 from depthcli.training.optimisers import ADAM_STEP_SIZE, NEWTON_SCHULZ, Muon, clip_gradients
 
 
@@ -34,3 +35,17 @@ def test_clipping_takes_the_true_length_of_a_large_gradient(longest, length):
         weight.grad = torch.ones_like(weight)
     clip_gradients(layer, longest)
     assert sum(w.grad.double().square().sum() for w in layer.parameters()) ** 0.5 == pytest.approx(length, rel=1e-5)
+
+
+@pytest.mark.parametrize("longest", [0.5, 1e6])
+def test_a_factored_gradient_is_clipped_as_a_whole_one_is(longest):
+    torch.manual_seed(0)
+    layer, batches, found = WideLinear(48, 20), torch.randn(2, 5, 48), []
+    for is_factored in (False, True):
+        factored = [FactoredGradient(layer)] if is_factored else []
+        layer.zero_grad()
+        for batch in batches:
+            layer(batch).square().sum().backward()
+        clip_gradients(layer, longest, factored)
+        found.append([weight.grad for weight in layer.parameters()])
+    torch.testing.assert_close(*found)
