@@ -18,7 +18,7 @@ STEREO = ModelSpec(
         MAX_DISPARITY,
         Option("despeckle", True, "Take a 5×5 median where confidence is low.", at_prediction=True, formerly=False),
         Option("subpixel", True, "End with a stage that corrects by fractions of a pixel.", formerly=False),
-        Option("deep", True, "Add levels at a sixteenth of the size and below, with attention.", formerly=True),
+        Option("large", False, "Wider layers, and coarser levels with attention.", formerly=True),
     ),
     kind="disparity",
     recipe=Recipe(

@@ -8,7 +8,11 @@ import depthcli
 from depthcli.geometry.resize import resize_image
 from depthcli.inference.despeckling import despeckled
 from depthcli.inference.probe import probe_inputs
+from depthcli.plugin.models import build_network
+from depthcli_stereo import STEREO
+from depthcli_stereo.matcher.layers import Activated
 from depthcli_stereo.matcher.refinement import Choice
+from depthcli_stereo.matcher.scouting import nearest_disparity
 from depthcli_stereo.matcher.subpixel import warped
 from depthcli_stereo.matcher.volume import cost_volume, largest_disparity, two_peaks
 from support import noise_image
@@ -68,6 +72,39 @@ def test_the_map_does_not_depend_on_the_thread_count(precision):
     finally:
         torch.set_num_threads(threads)
     np.testing.assert_array_equal(*maps)
+
+
+@pytest.mark.parametrize("large", [False, True])
+def test_the_native_passes_agree_with_torch(monkeypatch, large):
+    torch.manual_seed(0)
+    network = build_network(STEREO, {"large": large}).eval().requires_grad_(False)
+    scene = torch.tensor(resize_image(noise_image(30, 12), (110, 50))).permute(2, 0, 1)[None] / 255
+    views = depthcli.Views(scene[..., :100], torch.eye(3)[None], right=scene[..., 10:])
+    native = network(views)
+    monkeypatch.setattr(torch.jit, "is_tracing", lambda: True)
+    plain = network(views)
+    assert (native.values - plain.values).abs().quantile(0.99) < 1e-3
+    assert (native.confidence - plain.confidence).abs().quantile(0.99) < 1e-3
+
+
+def test_no_layer_of_the_shipped_network_is_dead(stereo):
+    frame = depthcli.open_dataset("synthetic", task="stereo", rooms=1, room_seed=7).frames[0]
+    layers, shares = [m for m in stereo.runtime.network.modules() if isinstance(m, Activated)], []
+    hooks = [
+        m.register_forward_hook(lambda *given: shares.append(given[2].count_nonzero() / given[2].numel()))
+        for m in layers
+    ]
+    stereo.predict(frame.read_image(), frame.read_right())
+    for hook in hooks:
+        hook.remove()
+    assert len(shares) == len(layers) and min(shares) > 0.01
+
+
+def test_features_that_match_nowhere_clearly_leave_the_search_wide():
+    torch.manual_seed(0)
+    scene = torch.randn(16, 40, 130).repeat_interleave(2, 2)
+    assert nearest_disparity(torch.stack([scene[..., :200], scene[..., 20:220]]), 128) == 40
+    assert nearest_disparity(torch.ones(2, 16, 40, 200), 128) == 128
 
 
 def test_grey_and_unequal_exposure_match_too(stereo):

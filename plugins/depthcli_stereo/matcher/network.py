@@ -8,18 +8,20 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate, pad
 
 from depthcli import InputSizing, ModelCard, Network, Output, Recipe, Size, Truth, UsageError, Views
-from depthcli_stereo.matcher.aggregation import GROUPS, Aggregation
-from depthcli_stereo.matcher.features import Encoder, Features, contrast_and_brightness, local_contrast
+from depthcli_stereo.matcher.aggregation import Aggregation
+from depthcli_stereo.matcher.contrast import local_contrast
+from depthcli_stereo.matcher.features import QUARTER, Encoder, Features
+from depthcli_stereo.matcher.large import QUARTER as LARGE_QUARTER
+from depthcli_stereo.matcher.large import LargeAggregation, LargeEncoder
 from depthcli_stereo.matcher.losses import choice_loss, confidence_loss, correction_loss, sampled, volume_loss
-from depthcli_stereo.matcher.refinement import Choice, ToFullSize, ToHalfSize
+from depthcli_stereo.matcher.refinement import Choice, FullSizeVote, ToFullSize, ToHalfSize
 from depthcli_stereo.matcher.scouting import nearest_disparity
 from depthcli_stereo.matcher.subpixel import SubpixelRefinement
 from depthcli_stereo.matcher.volume import BELOW_ZERO, cost_volume, level_disparities, two_peaks
 
-USUAL_PERCENT, MARGIN = 30, 1.3
-"""The search covers this much of the width, or this multiple of the pair's parallax if that is more."""
-SCOUT_MARGIN, LEAST_SCOUTED = 1.2, 56
-"""The search ends this far past the nearest thing that is scouted, but at no fewer pixels than this."""
+USUAL_PERCENT, MARGIN, LEAST_SCOUTED = 30, 1.3, 56
+"""Scouting covers this much of the width, or this multiple of the pair's parallax if that is more. The search then
+goes to that multiple of the nearest thing found, or to so many pixels."""
 BAND, HALO = 96, 6
 """Rows of the smaller map."""
 LEAST_SPAN = 32
@@ -48,13 +50,14 @@ class Stereo(Network):
     convolves_natively = True
     longest_exported = LONGEST_MATCHED
 
-    def __init__(self, max_disparity: int | None, despeckle: bool, subpixel: bool, deep: bool) -> None:
+    def __init__(self, max_disparity: int | None, despeckle: bool, subpixel: bool, large: bool) -> None:
         super().__init__()
         self.max_disparity, self.despeckle = max_disparity, despeckle
-        self.multiple = 32 if deep else 8
-        self.encoder, self.aggregation = Encoder(deep), Aggregation(deep)
-        self.to_half_size, self.to_full_size = ToHalfSize(), ToFullSize()
-        self.subpixel = SubpixelRefinement() if subpixel else None
+        self.multiple, quarter = (32, LARGE_QUARTER) if large else (8, QUARTER)
+        self.encoder = LargeEncoder() if large else Encoder()
+        self.aggregation = LargeAggregation() if large else Aggregation()
+        self.to_half_size, self.to_full_size = ToHalfSize(quarter), ToFullSize()
+        self.subpixel = SubpixelRefinement(large) if subpixel else None
 
     def step_mode(self) -> str:
         return "always the same"
@@ -72,14 +75,12 @@ class Stereo(Network):
         limit = self.max_disparity and math.ceil(self.max_disparity * views.scale)
         percent = max(USUAL_PERCENT, round(100 * MARGIN * views.parallax))  # whole numbers, as exports need
         max_disparity = torch.sym_min(width, limit or width * percent // 100)
-        is_fixed = (
-            limit or self.training or torch.compiler.is_exporting() or max_disparity <= LEAST_SCOUTED + self.multiple
-        )
-        halvings = _halvings(width, height, max_disparity if is_fixed else 0)
+        scouts = not (limit or self.training or torch.compiler.is_exporting()) and max_disparity > LEAST_SCOUTED
+        halvings = _halvings(width, height, 0 if scouts else max_disparity)
         pyramid, contrast, features = self._encode(both, halvings)
-        if not is_fixed:
+        if scouts:
             nearest = 2**halvings * nearest_disparity(features.fine, self._span(max_disparity // 2**halvings))
-            scouted = math.ceil(SCOUT_MARGIN * max(nearest, views.parallax * width))
+            scouted = math.ceil(MARGIN * max(nearest, views.parallax * width))
             max_disparity = min(max_disparity, max(LEAST_SCOUTED, scouted))
             if (needed := _halvings(width, height, max_disparity)) > halvings:
                 pyramid, contrast, features = self._encode(both, halvings := needed)
@@ -112,25 +113,25 @@ class Stereo(Network):
         pyramid = [pad(both, (0, across, 0, down), "replicate")]
         for _ in range(halvings):
             pyramid.append(avg_pool2d(pyramid[-1], 2))
-        inputs = contrast_and_brightness(pyramid[-1])
-        return pyramid, inputs[:, :3], self.encoder(inputs)
+        contrast = local_contrast(pyramid[-1])
+        return pyramid, contrast, self.encoder(pyramid[-1], contrast)
 
     def _doubled(self, disparity: Tensor, confidence: Tensor, contrast: Tensor) -> Tensor:
         """In bands, which bounds the memory."""
         bands = []
         for top in range(0, disparity.shape[2], BAND):
             first, last = max(0, top - HALO), top + BAND + HALO
-            choice = self.to_full_size(
+            vote = self.to_full_size(
                 disparity[:, :, first:last], confidence[:, :, first:last], contrast[:, :, 2 * first : 2 * last]
             )
-            bands.append(choice.decide()[:, :, 2 * (top - first) : 2 * (top - first + BAND)])
+            bands.append(vote.decide()[:, :, 2 * (top - first) : 2 * (top - first + BAND)])
         return torch.cat(bands, dim=2)
 
     def _match(self, features: Features, max_disparity: int) -> tuple[Tensor, Choice, Tensor]:
         """The cost volume's logits, the half-size choice and its confidence logits."""
         span = self._span(max_disparity)
         fine = cost_volume(features.fine, span, 2)[:, :, 0]
-        logits = self.aggregation(fine, cost_volume(features.coarse, span, 8, GROUPS), features.context).float()
+        logits = self.aggregation(fine, features).float()
         if self.max_disparity and not self.training:
             levels = torch.arange(span // 4, device=logits.device)
             logits = logits - 1e4 * (level_disparities(span, levels) > max_disparity + 4)
@@ -139,7 +140,7 @@ class Stereo(Network):
 
     def loss(self, output: Output, truth: Truth, recipe: Recipe) -> dict[str, Tensor]:
         logits, *choices, matched, confidence_logits = output.extras
-        half, full = Choice(*choices[:2]), Choice(*choices[2:])
+        half, full = Choice(*choices[:2]), FullSizeVote(*choices[2:]).choice()
         (width, height), (padded_height, padded_width) = recipe.size, full.logits.shape[2:]
         target = sampled(truth.values[:, None], (height, width))
         target = pad(target, (0, padded_width - width, 0, padded_height - height))

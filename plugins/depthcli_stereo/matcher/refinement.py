@@ -13,7 +13,7 @@ from torch.nn.functional import interpolate, pad, pixel_shuffle, pixel_unshuffle
 
 from depthcli import convolve, fused
 from depthcli_stereo.matcher.cues import along_rows, central_differences, columns_of, gradients, grey, joined, squashed
-from depthcli_stereo.matcher.features import HALF, QUARTER
+from depthcli_stereo.matcher.features import HALF
 from depthcli_stereo.matcher.layers import Activated, Merge, Residual, convolution
 from depthcli_stereo.matcher.volume import largest_disparity
 
@@ -89,15 +89,16 @@ class ToHalfSize(nn.Module):
 
     CANDIDATES = 6
 
-    def __init__(self) -> None:
+    def __init__(self, quarter: int) -> None:
+        """`quarter` is the channels at a quarter of the size, here and in the context."""
         super().__init__()
         self.gather = Activated(HALF + 4 * self.CANDIDATES + 3, 32, 1)
         self.first = Activated(32, 32)
-        self.to_quarter, self.context = convolution(32, 48, 2, 2), convolution(QUARTER, 48, 1, gain=0.5)
-        self.at_quarter = Activated(48, 48)
-        self.to_eighth = nn.Sequential(Activated(48, 64, 2, 2), Residual(64))
-        self.merge_quarter, self.mix_quarter = Merge(64, 48), Activated(48, 48)
-        self.merge_half = Merge(48, 32)
+        self.to_quarter, self.context = convolution(32, quarter, 2, 2), convolution(quarter, quarter, 1, gain=0.5)
+        self.at_quarter = Activated(quarter, quarter)
+        self.to_eighth = nn.Sequential(Activated(quarter, 64, 2, 2), Residual(64))
+        self.merge_quarter, self.mix_quarter = Merge(64, quarter), Activated(quarter, quarter)
+        self.merge_half = Merge(quarter, 32)
         self.last = nn.Sequential(Activated(32, 32), convolution(32, 2 * self.CANDIDATES + 2, 1, gain=0.1))
 
     def forward(
@@ -136,10 +137,28 @@ def _pixel_cues(
     return joined(pixel_unshuffle(cues, 2), gradients(disparity), confidence)
 
 
-@fused
 def _full_size_choice(disparity: Tensor, mismatch: Tensor, outputs: Tensor) -> tuple[Tensor, Tensor]:
     corrections, logits = pixel_shuffle(outputs, 2).split(ToFullSize.CANDIDATES, dim=1)
     return _candidates(disparity) + 0.5 * corrections, 2 * logits - 0.5 * pixel_shuffle(mismatch, 2)
+
+
+@fused
+def _full_size_decision(disparity: Tensor, mismatch: Tensor, outputs: Tensor) -> Tensor:
+    return _decided(*_full_size_choice(disparity, mismatch, outputs))
+
+
+class FullSizeVote(NamedTuple):
+    """Half-size maps, from which a full-size choice follows. Only the loss needs that written out."""
+
+    disparity: Tensor
+    mismatch: Tensor
+    outputs: Tensor
+
+    def choice(self) -> Choice:
+        return Choice(*_full_size_choice(*self))
+
+    def decide(self) -> Tensor:
+        return _full_size_decision(self.disparity, self.mismatch, self.outputs.detach())
 
 
 class ToFullSize(nn.Module):
@@ -155,10 +174,9 @@ class ToFullSize(nn.Module):
             Activated(4 * 11 + 3, 32, 1), Residual(32), convolution(32, 4 * 2 * self.CANDIDATES, 1, gain=0.1)
         )
 
-    def forward(self, disparity: Tensor, confidence: Tensor, contrast: Tensor) -> Choice:
+    def forward(self, disparity: Tensor, confidence: Tensor, contrast: Tensor) -> FullSizeVote:
         """The maps are (B, 1, h, w). `contrast` is (2B, 3, 2h, 2w): the left images, then the right ones."""
         left, (left_grey, right_grey) = contrast.chunk(2)[0], grey(contrast).chunk(2)
         cues = _pixel_cues(disparity, confidence, left, left_grey, right_grey, columns_of(left), left.shape[3])
         gather, mix, last = self.layers
-        outputs = convolve(last, mix(gather(cues))).float()
-        return Choice(*_full_size_choice(disparity, cues[:, self.MISMATCH], outputs))
+        return FullSizeVote(disparity, cues[:, self.MISMATCH], convolve(last, mix(gather(cues))).float())

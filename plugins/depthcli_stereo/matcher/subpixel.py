@@ -1,12 +1,14 @@
 """Corrects a full-size map by fractions of a pixel, from what still differs once the right image is warped by it."""
 
+from itertools import pairwise
+
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad, pixel_unshuffle
+from torch.nn.functional import pixel_unshuffle
 
 from depthcli import convolve, fused
+from depthcli_stereo.matcher.contrast import local_contrast
 from depthcli_stereo.matcher.cues import along_rows, central_differences, columns_of, gradients, grey, joined
-from depthcli_stereo.matcher.features import local_contrast
 from depthcli_stereo.matcher.layers import Activated, Merge, Residual, convolution
 
 CUES, DAMPING = 4 * 11 + 1, 0.3
@@ -52,15 +54,17 @@ def describe(disparity: Tensor, confidence: Tensor, images: Tensor, contrast: Te
 class SubpixelRefinement(nn.Module):
     """A U-Net stands in for Lucas and Kanade's window, so the evidence is summed over one surface, however plain."""
 
-    def __init__(self) -> None:
+    def __init__(self, large: bool) -> None:
         super().__init__()
+        quarter, last = (48, 32) if large else (32, 16)
         self.at_half = nn.Sequential(Activated(CUES, 32, 1), Activated(32, 32))
-        self.to_quarter = nn.Sequential(Activated(32, 48, 2, 2), Activated(48, 48))
-        self.to_eighth = nn.Sequential(Activated(48, 64, 2, 2), Activated(64, 64))
-        self.to_sixteenth = nn.Sequential(Activated(64, 64, 2, 2), Residual(64))
-        self.merges = nn.ModuleList(Merge(coarse, fine) for coarse, fine in ((64, 64), (64, 48), (48, 32)))
-        self.mixes = nn.ModuleList(Activated(channels, channels) for channels in (64, 48, 32))
-        self.last = convolution(32, 4, 1, gain=0.1)
+        self.to_quarter = nn.Sequential(Activated(32, quarter, 2, 2), Activated(quarter, quarter))
+        self.to_eighth = nn.Sequential(Activated(quarter, 64, 2, 2), Activated(64, 64))
+        self.to_sixteenth = nn.Sequential(Activated(64, 64, 2, 2), Residual(64)) if large else None
+        widths = (64, 64, quarter, 32) if large else (64, quarter, 32)
+        self.merges = nn.ModuleList(Merge(coarse, fine) for coarse, fine in pairwise(widths))
+        self.mixes = nn.ModuleList([Activated(64, 64), Activated(quarter, quarter), Activated(32, last)])
+        self.last = convolution(last, 4, 1, gain=0.1)
 
     def forward(self, disparity: Tensor, confidence: Tensor, images: Tensor, contrast: Tensor) -> Tensor:
         return disparity + self.correction(describe(disparity, confidence, images, contrast))
@@ -68,9 +72,7 @@ class SubpixelRefinement(nn.Module):
     def correction(self, cues: Tensor) -> Tensor:
         half = self.at_half(cues)
         eighth = self.to_eighth(quarter := self.to_quarter(half))
-        height, width = eighth.shape[2:]
-        eighth = pad(eighth, (0, width % 2, 0, height % 2), "replicate")
-        x = self.mixes[0](self.merges[0](self.to_sixteenth(eighth), eighth))[..., :height, :width]
-        for merge, mix, skip in zip(self.merges[1:], self.mixes[1:], (quarter, half), strict=True):
-            x = mix(merge(x, skip))
-        return convolve(self.last, x, shuffle=2).float()
+        eighth = self.merges[0](self.to_sixteenth(eighth), eighth) if self.to_sixteenth else eighth
+        quarter = self.merges[-2](self.mixes[0](eighth), quarter)
+        half = self.merges[-1](self.mixes[1](quarter), half)
+        return convolve(self.last, self.mixes[2](half), shuffle=2).float()
