@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import pad, pixel_shuffle
 
 from depthcli.ops.backend import are_native, runs_natively
-from depthcli.ops.layouts import as_cells, by_outputs, in_panels, kept_panels
+from depthcli.ops.layouts import as_cells, by_outputs, empty_by_rows, in_panels, kept_panels
 from depthcli.ops.space_to_depth import by_space_to_depth, fits_space_to_depth
 from depthcli.ops.winograd import fits_winograd, winograd
 
@@ -64,9 +64,8 @@ def _direct(layer: Any, x: Tensor, skip: Tensor | None, relu: bool, shuffle: int
     for axis, (side, stride) in enumerate(zip(layer.kernel_size, layer.stride, strict=True), 1):
         windows = windows.unfold(axis, side, stride)
     if shuffle:
-        # Rows of all the channels take turns. Whole planes tend to lie a power of two apart, and thrash the cache.
-        batch, height, width = windows.shape[:3]
-        y = x.new_empty(batch, shuffle * height, layer.out_channels // shuffle**2, shuffle * width).transpose(1, 2)
+        height, width = windows.shape[1:3]
+        y = empty_by_rows(x, layer.out_channels // shuffle**2, shuffle * height, shuffle * width)
         cells = as_cells(y).unfold(1, shuffle, shuffle).unfold(2, shuffle, shuffle)
     else:
         y, skip = _result((len(x), layer.out_channels, *windows.shape[1 : x.ndim - 1]), skip, inplace)

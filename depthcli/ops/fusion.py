@@ -10,7 +10,7 @@ from torch import Tensor
 
 from depthcli.ops.backend import runs_natively
 from depthcli.ops.bytecode import MOST_OPERANDS, Bytecode, Place
-from depthcli.ops.layouts import PANEL
+from depthcli.ops.layouts import PANEL, empty_by_rows
 from depthcli.ops.tracing import Stored, Traced, require
 
 Arguments = ParamSpec("Arguments")
@@ -58,8 +58,7 @@ def _room(first: Tensor, output: Shape, grid_scale: float) -> Tensor:
     height, width = (round(output.scale * side) for side in first.shape[2:])
     if _has_channels_last(output, grid_scale):
         return first.new_empty(len(first), height, width, output.channels).movedim(3, 1)
-    # Rows of all the channels take turns. Whole planes tend to lie a power of two apart, and thrash the cache.
-    return first.new_empty(len(first), height, output.channels, width).transpose(1, 2)
+    return empty_by_rows(first, output.channels, height, width)
 
 
 def _shape_of(maps: Traced) -> Shape:

@@ -17,6 +17,11 @@ def as_cells(maps: Tensor) -> Tensor:
     return maps.movedim(1, -1) if maps.ndim == 5 else maps.movedim(1, -1)[:, :, :, None]
 
 
+def empty_by_rows(like: Tensor, channels: int, height: int, width: int) -> Tensor:
+    """Rows of all the channels take turns. Whole planes tend to lie a power of two apart, and thrash the cache."""
+    return like.new_empty(len(like), height, channels, width).transpose(1, 2)
+
+
 def by_outputs(weight: Tensor) -> Tensor:
     """A view of (…, inputs, outputs), after the kernel's own axes."""
     return weight.movedim((1, 0), (-2, -1))
