@@ -8,6 +8,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
+MOST_THREADS = 16
 
 
 def core_count() -> int:
@@ -18,7 +19,7 @@ def in_threads(
     function: Callable[[T], R], items: Iterable[T], workers: int | None = None, setup: Callable[[], None] | None = None
 ) -> Iterator[R]:
     """Like `map`, on threads, and never more than a few items ahead: memory stays flat."""
-    workers = workers or min(core_count(), 16)
+    workers = workers or min(core_count(), MOST_THREADS)
     pending: deque[Future[R]] = deque()
     with ThreadPoolExecutor(workers, initializer=setup) as pool:
         try:

@@ -27,14 +27,15 @@ from depthcli.inference.warp_sharpening import enlarge_sharply
 from depthcli.io.images import Photo
 from depthcli.io.model_file import StoredModel
 from depthcli.kinds import Kind
+from depthcli.ops.torch_threads import in_torch_threads
 from depthcli.plugin.fields import field_type
 from depthcli.plugin.losses import NEAREST_DEPTH
 from depthcli.plugin.tensors import Output, Views, resize_maps
-from depthcli.threads import core_count, in_threads
+from depthcli.threads import MOST_THREADS, core_count
 
 T = TypeVar("T")
 R = TypeVar("R")
-MOST_AT_ONCE, MOST_PAIRS_AT_ONCE = 16, 2
+MOST_PAIRS_AT_ONCE = 2
 """Matching a large pair takes gigabytes."""
 
 
@@ -181,22 +182,11 @@ class Predictor:
         return choose_camera(photo, request, self.card.fov or USUAL_FOV)
 
     def map(self, job: Callable[[T], R], items: Iterable[T], count: int) -> Iterator[R]:
-        """Runs jobs that use this model side by side, so that decoding and writing overlap the network.
-
-        Each gets a share of torch's threads, which also wastes less than splitting one small image.
-        """
-        threads, device = torch.get_num_threads(), self.runtime.device.type
-        views = 1 + max(split_key(key)[1] for key in self.card.reads)
-        workers = min(
-            count, MOST_PAIRS_AT_ONCE if views > 1 else MOST_AT_ONCE, threads if device == "cpu" else core_count()
-        )
-        if workers <= 1 or device == "mps":  # torch's Metal backend is not thread-safe
-            yield from map(job, items)
-            return
-        try:
-            yield from in_threads(job, items, workers, partial(torch.set_num_threads, max(1, threads // workers)))
-        finally:
-            torch.set_num_threads(threads)  # the count is each thread's own, but new threads take the last one set
+        """Runs jobs that use this model side by side, so that decoding and writing overlap the network."""
+        device, views = self.runtime.device.type, 1 + max(split_key(key)[1] for key in self.card.reads)
+        cores = torch.get_num_threads() if device == "cpu" else core_count()
+        workers = min(count, MOST_PAIRS_AT_ONCE if views > 1 else MOST_THREADS, cores)
+        return in_torch_threads(job, items, 1 if device == "mps" else max(1, workers))  # Metal is not thread-safe
 
     def _run_at(
         self, inputs: Mapping[str, Array], camera: Camera, calibrated: bool, parallax: float, size: Size, sized: bool

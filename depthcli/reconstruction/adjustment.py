@@ -12,6 +12,7 @@ from scipy.spatial.transform import Rotation
 from depthcli.geometry.arrays import Array
 from depthcli.geometry.camera import Camera
 from depthcli.geometry.motion import as_pose, rays_of
+from depthcli.ops.torch_threads import in_torch_threads
 from depthcli.reconstruction.matching import Matches, nearness_at
 from depthcli.reconstruction.normal_equations import NormalEquations
 from depthcli.reconstruction.residuals import ACROSS, DOWN, FIRST_NODE, NODES, SHARED, Points, linearise
@@ -138,8 +139,8 @@ class Adjustment:
         priors = np.where(is_guided, np.eye(NODES) / GUIDE_ERROR**2, _grid_prior())
         for _ in range(count):
             equations = NormalEquations(len(free), WIDTH, SHARED)
-            for pairs, points in batches:
-                for pair, normal, right in zip(places[pairs].tolist(), *self._terms(pairs, points), strict=True):
+            for pairs, terms in in_torch_threads(lambda batch: (batch[0], self._terms(*batch)), batches):
+                for pair, normal, right in zip(places[pairs].tolist(), *terms, strict=True):
                     equations.add(pair, normal, right)
             equations.diagonal[:, 6:, 6:] += priors
             equations.right[:, 6:] -= (priors @ solution.grids[free, :, None])[..., 0]
@@ -166,7 +167,7 @@ class Adjustment:
         weights = (1 / (1 + sizes / CAUCHY**2)).repeat(1, 3, 1)
         weights[:, 2] /= 1 + residuals[:, 2].square()
         roots = weights.sqrt()
-        rows = jacobian.mul_(roots[:, None]).flatten(2)
+        rows = jacobian().mul_(roots[:, None]).flatten(2)
         normal, right = (
             (rows @ rows.mT).double().numpy(),
             (rows @ (residuals * roots).flatten(1)[..., None]).double().numpy(),

@@ -18,6 +18,7 @@ from depthcli.io.maps import write_png16
 from depthcli.io.poses import OPENGL_AXES
 from depthcli.io.shapes import Mesh, write_points
 from depthcli.kinds import Kind
+from depthcli.ops.torch_threads import in_torch_threads
 from depthcli.reconstruction.adjustment import Solution
 from depthcli.reconstruction.exports import Placed, Track, write_colmap, write_trajectory, write_transforms
 from depthcli.reconstruction.scene import DEPTH_SCALE
@@ -45,7 +46,7 @@ def write_scene(
             mesh._replace(points=mesh.points @ change[:3, :3].T + change[:3, 3]),
         )
     placed = [
-        Placed(shots[frame].name, str(stages.facts[frame]["suffix"]), shots[frame].time,
+        Placed(shots[frame].name, stages.facts[frame].suffix, shots[frame].time,
                solution.refined(stages.workspace.observation(frame).full_camera), pose)
         for frame, pose in zip(frames, np.linalg.inv(poses), strict=True)
     ]  # fmt: skip
@@ -58,11 +59,7 @@ def write_scene(
         write_png16(folder / "depth" / f"{placed[at].name}.png", depth, DEPTH_SCALE)
 
     (folder / "depth").mkdir(exist_ok=True)
-    list(
-        stages.progress.track(
-            stages.predictor.map(write_depth, range(len(frames)), len(frames)), "Writing", len(frames)
-        )
-    )
+    list(stages.progress.track(in_torch_threads(write_depth, range(len(frames))), "Writing", len(frames)))
     write_trajectory(folder / "trajectory.txt", placed)
     write_transforms(folder / "transforms.json", placed)
     if find_spec("pycolmap"):

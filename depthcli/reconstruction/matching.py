@@ -19,8 +19,10 @@ from depthcli.reconstruction.workspace import Observation
 FEWEST_MATCHES, LEAST_SHARE = 16, 0.15
 ROUND_TRIP, LARGEST_DIFFERENCE = 0.7, 26
 """Pixels, and the mean difference between two windows of texture."""
-TRACKING = {"winSize": (15, 15), "criteria": (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 8, 0.03)}
+TRACKING = {"winSize": (16, 16), "criteria": (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 8, 0.03)}
+"""A window of whole vectors takes half the time of one a pixel smaller."""
 FEATURES, LOWE_RATIO, FEWEST_FEATURES = 700, 0.85, 12
+PNP_TRIES, PNP_PIXELS = 300, 8
 FLOW_PIXELS, MARGIN = 160 * 120, 4
 
 
@@ -124,8 +126,9 @@ def motion_by_features(first: Observation, second: Observation, ours: Features, 
     if kept.sum() < FEWEST_FEATURES:
         return None
     points = rays_of(ours.xy[kept], first.camera) / nearness[kept, None]
-    solved, turn, shift, inliers = cv2.solvePnPRansac(
-        points, theirs.xy[nearest[kept]], second.camera.matrix, None, iterationsCount=300, reprojectionError=8,
-        flags=cv2.SOLVEPNP_AP3P,
-    )  # fmt: skip
+    search = cv2.UsacParams()
+    search.maxIterations, search.threshold = PNP_TRIES, PNP_PIXELS
+    solved, _, turn, shift, inliers = cv2.solvePnPRansac(
+        points, theirs.xy[nearest[kept]], second.camera.matrix, None, params=search
+    )
     return as_pose(turn, shift) if solved and len(inliers) >= FEWEST_FEATURES and np.isfinite(shift).all() else None

@@ -3,7 +3,7 @@
 import shutil
 from dataclasses import astuple, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -30,6 +30,16 @@ CONTRAST_REACH, CONTRAST_GAIN = 21, 36
 DEPTH_EDGE = 0.12
 
 
+class Facts(NamedTuple):
+    is_metric: bool
+    knows_focal: bool
+    is_png: bool
+
+    @property
+    def suffix(self) -> str:
+        return ".png" if self.is_png else ".jpg"
+
+
 def observe(predictor: Predictor, request: Request, shot: Shot, image: Any, stem: Path, check: bool) -> Arrays:
     """Writes the upright, undistorted image beside `stem` too."""
     request = replace(request, calibration=request.calibration or (None if request.fov else shot.calibration))
@@ -41,11 +51,12 @@ def observe(predictor: Predictor, request: Request, shot: Shot, image: Any, stem
     texture = (128 + CONTRAST_GAIN * contrast(_soft_grey(small), CONTRAST_REACH)).clip(0, 255).astype(np.uint8)
     half = max(2, size[0] // 2), max(2, size[1] // 2)
     nearness = prediction.nearness_at(half)
+    suffix = _keep_image(None if prediction.rectified else image, prediction.image, stem)
+    facts = Facts(prediction.kind == Kind.DEPTH, prediction.camera_source in ("intrinsics", "fov"), suffix == ".png")
     return {
         "camera": np.array(astuple(prediction.camera)), "texture": texture, "corners": _corners(texture, nearness),
         "nearness": nearness, "colours": cv2.resize(small, half, interpolation=cv2.INTER_AREA),
-        "is_metric": np.array(prediction.kind == Kind.DEPTH), "camera_source": np.array(prediction.camera_source),
-        "suffix": np.array(_keep_image(None if prediction.rectified else image, prediction.image, stem)),
+        "facts": np.array(facts),
     }  # fmt: skip
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from depthcli.errors import UsageError
+from depthcli.guiding.blas import serial_blas
 from depthcli.inference.loading import load
 from depthcli.inference.predictor import Predictor
 from depthcli.inference.request import Request
@@ -64,7 +65,7 @@ def reconstruct_footage(
     if record := folder.finished(digest):
         return Scene(folder.path, record)
 
-    with folder.working():
+    with folder.working(), serial_blas:
         stages = Stages(predictor, request, footage, Workspace(folder.work, digest), progress)
         stages.observe()
         unit = stages.unit()

@@ -6,7 +6,7 @@ some way along its epipolar line.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -44,7 +44,7 @@ class Points(NamedTuple):
 class Linearised(NamedTuple):
     residuals: Tensor
     """(pairs, 3, points), whitened: across the epipolar line, along it, and between the two depths."""
-    jacobian: Tensor
+    jacobian: Callable[[], Tensor]
     """(pairs, FIRST_NODE + 2·NODES, 3, points): the relative pose, the camera, then each frame's grid."""
     along: Tensor
     parallax: Tensor
@@ -81,33 +81,34 @@ def linearise(points: Points, motions: Tensor, grids: Tensor, camera: Sequence[f
             / ahead[:, None]
         )
 
-    twists = ((-x * y, -1 - y * y, -y), (1 + x * x, x * y, x), (-y, x, zero), (near, zero, zero), (zero, near, zero),
-              (-x * near, -y * near, -near))  # fmt: skip
-    by_focal, by_depth = torch.stack([x, y, zero], 1) - effect(sideways), effect(shift)
+    by_depth = effect(shift)
     by_depth[:, 2] += 1
-    errors = torch.stack([seen[:, 0] - x, seen[:, 1] - y, theirs - own + ahead.log()], 1)
-    by_lens = [effect(motions[:, :3, :2] @ change[:, 0]) - pad(change[:, 1], (0, 0, 0, 1)) for change in changes]
-    columns = torch.stack([*(torch.stack(twist, 1) for twist in twists), by_focal, *by_lens, by_depth, errors], 1)
-
     focal, length = points.focal[:, 1] * zoom, by_depth[:, :2].square().sum(1).sqrt()
     cosine, sine = (by_depth[:, 0] + 1e-9) / (length + 1e-9), by_depth[:, 1] / (length + 1e-9)
     parallax = focal * length
-    first, second, third = columns.unbind(2)
-    along = (cosine[:, None] * first + sine[:, None] * second) * focal[:, None]
-    across = (cosine[:, None] * second - sine[:, None] * first) * focal[:, None]
+
+    def turned(first: Tensor, second: Tensor, third: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """From x, y and log inverse depth, to pixels across the epipolar line and along it."""
+        return (cosine * second - sine * first) * focal, (cosine * first + sine * second) * focal, third
+
+    across, along, _ = errors = turned(seen[:, 0] - x, seen[:, 1] - y, theirs - own + ahead.log())
     # A blurred pair's errors are larger, and those across the epipolar line show by how much.
-    usual = across[:, -1].abs().where(focal > 0, torch.nan).nanmedian(1, keepdim=True).values
+    usual = across.abs().where(focal > 0, torch.nan).nanmedian(1, keepdim=True).values
     noise = (NOISE_GAIN * usual.nan_to_num()).clamp(min=PIXEL_ERROR)
-    whitened = torch.stack(
-        [
-            across / noise[:, None],
-            along * (noise**2 + (DEPTH_ERROR * parallax) ** 2).rsqrt()[:, None],
-            third * ((focal > 0) / AGREEMENT_ERROR)[:, None],
-        ],
-        dim=2,
-    )
-    jacobian = torch.zeros(len(own), FIRST_NODE + 2 * NODES, 3, own.shape[1])
-    jacobian[:, :FIRST_NODE] = whitened[:, :FIRST_NODE]
-    jacobian[:, FIRST_NODE:-NODES, 1:] = whitened[:, -2:-1, 1:] * nodes[:, 0, :, None]
-    jacobian[:, -NODES:, 2] = nodes[:, 1] * ((focal > 0) / -AGREEMENT_ERROR)[:, None]
-    return Linearised(whitened[:, -1], jacobian, along[:, -1] / noise, parallax / noise)
+    sliding, agreement = (noise**2 + (DEPTH_ERROR * parallax) ** 2).rsqrt(), (focal > 0) / AGREEMENT_ERROR
+    whitening = torch.stack([(1 / noise).expand_as(sliding), sliding, agreement], 1)
+
+    def jacobian() -> Tensor:
+        twists = ((-x * y, -1 - y * y, -y), (1 + x * x, x * y, x), (-y, x, zero), (near, zero, zero),
+                  (zero, near, zero), (-x * near, -y * near, -near))  # fmt: skip
+        by_focal = torch.stack([x, y, zero], 1) - effect(sideways)
+        by_lens = [effect(motions[:, :3, :2] @ change[:, 0]) - pad(change[:, 1], (0, 0, 0, 1)) for change in changes]
+        columns = torch.stack([*(torch.stack(twist, 1) for twist in twists), by_focal, *by_lens, by_depth])
+        whitened = (torch.stack(turned(*columns.unbind(2)), 2) * whitening).transpose(0, 1)
+        whole = torch.zeros(len(own), FIRST_NODE + 2 * NODES, 3, own.shape[1])
+        whole[:, :FIRST_NODE] = whitened[:, :-1]
+        whole[:, FIRST_NODE:-NODES, 1:] = whitened[:, -1:, 1:] * nodes[:, 0, :, None]
+        whole[:, -NODES:, 2] = nodes[:, 1] * -agreement[:, None]
+        return whole
+
+    return Linearised(torch.stack(errors, 1) * whitening, jacobian, along / noise, parallax / noise)

@@ -2,7 +2,6 @@
 
 import logging
 import math
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -16,22 +15,21 @@ from depthcli.inference.predictor import Predictor
 from depthcli.inference.request import Request
 from depthcli.io.calibration_files import as_calibration
 from depthcli.io.shapes import Mesh
+from depthcli.ops.torch_threads import in_torch_threads
 from depthcli.progress import Progress
 from depthcli.reconstruction.adjustment import LATER_ROUNDS, ROUNDS, Adjustment, Solution
 from depthcli.reconstruction.densifying import Densifier
 from depthcli.reconstruction.footage import Footage
 from depthcli.reconstruction.given_poses import measure_unit
-from depthcli.reconstruction.observing import observe
+from depthcli.reconstruction.observing import Facts, observe
 from depthcli.reconstruction.tsdf import DepthView, Field
 from depthcli.reconstruction.view_graph import Matcher, ViewGraph
 from depthcli.reconstruction.workspace import Arrays, Workspace
-from depthcli.threads import in_threads
 
 VOXELS_TO_THE_MEDIAN, FARTHEST_FUSED = 120, 4
 """The median depth sets the size of a voxel, and how far depth is trusted."""
 LEAST_SUPPORT, SMALLEST_PIECE = 0.45, 150
 MOST_FUSED_OF_FEW = 24
-REFOCUSED_FRAMES = 4
 SAME_UNIT, GUIDED_UNIT = 1.35, 1.15
 """Given poses are in metres if their unit is within this factor of the model's metre, or of a guide's."""
 
@@ -44,7 +42,7 @@ class Stages:
     workspace: Workspace
     progress: Progress
     unplaced: dict[int, str] = field(default_factory=dict)
-    facts: dict[int, Arrays] = field(default_factory=dict)
+    facts: dict[int, Facts] = field(default_factory=dict)
     """Of each frame that could be read."""
 
     @property
@@ -88,7 +86,7 @@ class Stages:
         list(self.progress.track(self.predictor.map(look, frames, len(shots)), "Predicting", len(shots)))
         for frame in range(len(shots)):
             if self.workspace.has(f"frame-{frame}"):
-                self.facts[frame] = self.workspace.load(f"frame-{frame}", "is_metric", "camera_source", "suffix")
+                self.facts[frame] = Facts(*self.workspace.load(f"frame-{frame}")["facts"].tolist())
             else:
                 self.unplaced.setdefault(frame, "it could not be decoded")
         if len(self.facts) < 2:
@@ -122,7 +120,7 @@ class Stages:
 
     @property
     def knows_focal(self) -> bool:
-        return any(facts["camera_source"] in ("intrinsics", "fov") for facts in self.facts.values())
+        return any(facts.knows_focal for facts in self.facts.values())
 
     def adjust(self, graph: ViewGraph) -> Solution:
         def solve() -> Arrays:
@@ -137,18 +135,16 @@ class Stages:
         """How the model's metres change once it is told the focal length that was found."""
         if self.knows_focal:
             return 1
-        ratios = []
-        for frame in graph.keyframes[:: 1 + len(graph.keyframes) // REFOCUSED_FRAMES]:
-            camera, image = self.workspace.observation(frame).full_camera, self.image_path(frame)
-            requests = (
-                replace(self.request, calibration=as_calibration(one)) for one in (solution.refined(camera), camera)
-            )
-            after, before = (self.predictor.answer(request, {"image": image}).nearness for request in requests)
-            ratios.append(before.mean() / after.mean())
-        return float(np.median(ratios))
+        frame = graph.keyframes[len(graph.keyframes) // 2]  # models scale all frames alike, so one tells
+        camera, image = self.workspace.observation(frame).full_camera, self.image_path(frame)
+        requests = (
+            replace(self.request, calibration=as_calibration(one)) for one in (solution.refined(camera), camera)
+        )
+        after, before = (self.predictor.answer(request, {"image": image}).nearness for request in requests)
+        return float(before.mean() / after.mean())
 
     def image_path(self, frame: int) -> Path:
-        return self.images / f"{self.footage.shots[frame].name}{self.facts[frame]['suffix']}"
+        return self.images / f"{self.footage.shots[frame].name}{self.facts[frame].suffix}"
 
     def densify(self, graph: ViewGraph, solution: Solution) -> None:
         densifier, frames = Densifier(self.workspace, graph, solution, self.guided), sorted(graph.poses)
@@ -162,7 +158,7 @@ class Stages:
             )
 
         for title, job in (("Triangulating", triangulate), ("Comparing views", agree)):
-            list(self.progress.track(self.predictor.map(job, frames, len(frames)), title, len(frames)))
+            list(self.progress.track(in_torch_threads(job, frames), title, len(frames)))
 
     def fuse(self, graph: ViewGraph, solution: Solution) -> Mesh:
         frames = sorted({*graph.keyframes, *list(graph.poses)[:: 1 + len(graph.poses) // MOST_FUSED_OF_FEW]})
@@ -180,13 +176,11 @@ class Stages:
                 depth, kept * (median * found["values"]).clip(0.3, 2), own.colours, camera, solution.poses[frame]
             )
 
-        def views() -> Iterator[DepthView]:
-            return in_threads(view, frames)
-
         def build() -> Arrays:
-            field = Field(views, median / VOXELS_TO_THE_MEDIAN)
-            for one in self.progress.track(views(), "Fusing", len(frames)):
-                field.integrate(one)
+            field = Field(view, frames, median / VOXELS_TO_THE_MEDIAN)
+            updates = in_torch_threads(lambda frame: field.measure(view(frame)), frames)
+            for update in self.progress.track(updates, "Fusing", len(frames)):
+                field.integrate(update)
             return field.mesh(min(1.5, 0.07 * len(frames))).without_pieces_under(SMALLEST_PIECE)._asdict()
 
         return Mesh(**self.workspace.once("mesh", build))
@@ -200,7 +194,7 @@ class Stages:
             return 1, True
         # Matches leave the scale free, so it is set to the mean of what the model saw in all the frames.
         metre = math.exp(solution.grids[graph.keyframes].mean()) * self._refocused_scale(graph, solution)
-        familiar = bool(np.mean([self.facts[frame]["is_metric"] for frame in graph.poses]) >= 0.5)
+        familiar = bool(np.mean([self.facts[frame].is_metric for frame in graph.poses]) >= 0.5)
         if self.has_poses:
             return 1 / unit, familiar and abs(math.log(unit * metre)) < math.log(SAME_UNIT)
         return metre, familiar

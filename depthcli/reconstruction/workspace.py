@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from safetensors.numpy import load, save
 
 from depthcli.geometry.arrays import Array, size_of
 from depthcli.geometry.camera import Camera
@@ -46,17 +47,19 @@ class Workspace:
         self.observation = lru_cache(KEPT_FRAMES)(self._observation)
         self.map = lru_cache(KEPT_FRAMES)(self._map)
 
+    def _path(self, name: str) -> Path:
+        return self.folder / f"{name}.safetensors"
+
     def has(self, name: str) -> bool:
-        return (self.folder / f"{name}.npz").exists()
+        return self._path(name).exists()
 
     def save(self, name: str, arrays: Arrays) -> None:
-        with writing(draft := self.folder / f"partial-{threading.get_ident()}.npz"):
-            np.savez(draft, allow_pickle=False, **arrays)
-            draft.replace(self.folder / f"{name}.npz")
+        with writing(draft := self._path(f"partial-{threading.get_ident()}")):
+            draft.write_bytes(save({key: np.asarray(values, order="C") for key, values in arrays.items()}))
+            draft.replace(self._path(name))
 
-    def load(self, name: str, *only: str) -> Arrays:
-        with np.load(self.folder / f"{name}.npz") as stored:
-            return {key: stored[key] for key in only or stored}
+    def load(self, name: str) -> Arrays:
+        return load(self._path(name).read_bytes())
 
     def once(self, name: str, compute: Callable[[], Arrays]) -> Arrays:
         if not self.has(name):

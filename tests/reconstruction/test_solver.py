@@ -22,7 +22,7 @@ def test_the_jacobian_predicts_a_small_steps_effect():
         pose = torch.tensor(as_pose(step[:3].numpy(), step[3:6].numpy()) @ motion).float()[None]
         return linearise(points, pose, step[FIRST_NODE:].view(1, 2, NODES), step[6:FIRST_NODE].tolist())
 
-    jacobian = at(torch.zeros(FIRST_NODE + 2 * NODES)).jacobian[0]
+    jacobian = at(torch.zeros(FIRST_NODE + 2 * NODES)).jacobian()[0]
     for column, step in zip(jacobian, 5e-4 * torch.eye(len(jacobian)), strict=True):
         assert_close((at(-step).residuals - at(step).residuals)[0] / 1e-3, column, rtol=0.02, atol=0.1)
 
