@@ -26,7 +26,7 @@ def pixel_grid(size: Size) -> Array:
 
 def sample(values: Array, x: Array, y: Array, outside: float | None = None) -> Array:
     """At float32 places. With no value for `outside`, the border is repeated."""
-    x, y = (np.nan_to_num(along, nan=-10) for along in (x, y))
+    x, y = (np.fmax(along, -10) for along in (x, y))  # and so NaN is outside
     border = cv2.BORDER_REPLICATE if outside is None else cv2.BORDER_CONSTANT
     return cv2.remap(values, x, y, cv2.INTER_LINEAR, None, border, (outside or 0,))
 

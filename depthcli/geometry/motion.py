@@ -23,9 +23,10 @@ def rays_of(xy: Array, camera: Camera) -> Array:
 
 def reproject(x: Array, y: Array, nearness: Array, motion: Array, camera: Camera) -> tuple[Array, Array, Array]:
     """Column, row and inverse depth in the other camera, from x / z, y / z and inverse depth. Behind it is NaN."""
-    across, down, ahead = (a * x + (b * y + c) + d * nearness for a, b, c, d in motion[:3].tolist())
+    projection = (camera.matrix @ motion[:3]).tolist()
+    across, down, ahead = (a * x + (b * y + c) + d * nearness for a, b, c, d in projection)
     inverse = 1 / np.where(ahead > 0.05, ahead, np.nan)
-    return across * inverse * camera.fx + camera.cx, down * inverse * camera.fy + camera.cy, nearness * inverse
+    return across * inverse, down * inverse, nearness * inverse
 
 
 def fit_motion(
@@ -35,17 +36,19 @@ def fit_motion(
 
     Errors are in radians, about. Inverse depth lets the sky take part, and a pure rotation needs no special case.
     """
-    motion = start
+    motion, points, targets = start, np.vstack([rays.T, nearness], dtype=float), seen.T[:2].astype(float)
+    slopes = np.zeros((6, 2, len(rays)))
     for _ in range(rounds):
-        moved = rays @ motion[:3, :3].T + nearness[:, None] * motion[:3, 3]
-        ahead = np.maximum(moved[:, 2], 0.05)
-        x, y, near, zero = moved[:, 0] / ahead, moved[:, 1] / ahead, nearness / ahead, np.zeros(len(rays))
-        errors = np.stack([seen[:, 0] - x, seen[:, 1] - y])
+        moved = motion[:3] @ points
+        moved[2], ahead = nearness, np.maximum(moved[2], 0.05)
+        x, y, near = moved = moved / ahead
+        place, errors = moved[:2], targets - moved[:2]
         lengths = np.hypot(*errors)
-        slopes = np.array([[-x * y, -1 - y * y], [1 + x * x, x * y], [-y, x], [near, zero], [zero, near],
-                           [-x * near, -y * near]]).reshape(6, -1)  # fmt: skip
-        weighted = slopes * np.tile(1 / (1 + (lengths / max(tolerance, np.median(lengths))) ** 2), 2)
-        normal = weighted @ slopes.T
+        slopes[0], slopes[1], slopes[5] = -y * place - [[0], [1]], x * place + [[1], [0]], -near * place
+        slopes[2, 0], slopes[2, 1], slopes[3, 0], slopes[4, 1] = -y, x, near, near
+        usual = np.partition(lengths, len(lengths) // 2)[len(lengths) // 2]
+        weighted = (slopes / (1 + (lengths / max(tolerance, usual)) ** 2)).reshape(6, -1)
+        normal = weighted @ slopes.reshape(6, -1).T
         step = np.linalg.solve(normal + np.diag(1e-4 * normal.diagonal() + 1e-12), weighted @ errors.ravel())
         motion = as_pose(step[:3], step[3:]) @ motion
     return motion, lengths

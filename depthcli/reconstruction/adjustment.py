@@ -24,8 +24,10 @@ SCALE_ERROR, SHAPE_ERROR, BEND_ERROR, GUIDE_ERROR = 0.7, 0.3, 0.08, 0.002
 """Priors, in log depth: of a frame's scale, of a node about it, between nodes, and of a node with a guide."""
 CAMERA_ERRORS = np.array([0.1, 0.005, 0.005, 0.02, 0.1])
 HELD = 1e18
-ROUNDS, LATER_ROUNDS = 9, 3
+ROUNDS, LATER_ROUNDS = 7, 3
 CAUCHY = 1.5
+OVER_RELAXATION = 1.7
+"""Reweighted steps fall short, so those between the first two and the last are lengthened."""
 WIDTH = 6 + NODES
 
 
@@ -137,7 +139,7 @@ class Adjustment:
         ]
         is_guided = np.isin(free, list(self.guided))[:, None, None]
         priors = np.where(is_guided, np.eye(NODES) / GUIDE_ERROR**2, _grid_prior())
-        for _ in range(count):
+        for done in range(count):
             equations = NormalEquations(len(free), WIDTH, SHARED)
             for pairs, terms in in_torch_threads(lambda batch: (batch[0], self._terms(*batch)), batches):
                 for pair, normal, right in zip(places[pairs].tolist(), *terms, strict=True):
@@ -149,7 +151,7 @@ class Adjustment:
             equations.diagonal[:, twist, twist] += HELD if self.holds_poses else 1
             equations.corner += np.diag(np.where(held, HELD, CAMERA_ERRORS**-2))
             equations.shared_right -= solution.camera / CAMERA_ERRORS**2
-            steps, shared = equations.solve()
+            steps, shared = (step * (OVER_RELAXATION if 2 <= done < count - 1 else 1) for step in equations.solve())
             solution.grids[free] += steps[:, 6:].clip(-0.5, 0.5)
             solution.camera += np.where(held, 0, shared.clip(-0.3, 0.3))
             if not self.holds_poses:

@@ -27,7 +27,7 @@ STIFFNESS = 0.01
 """Each cell's pull towards no change."""
 CORRELATION = 4
 """A corner's matches share their errors, so this many count as one."""
-AGREEMENT = 0.08
+AGREEMENT, GUIDED_WEIGHT = 0.08, 10
 NEIGHBOURS = (-1, 1, -2, 2, -4, 4, -7, 7)
 """In keyframes."""
 MOST_LOOPS = 4
@@ -81,21 +81,25 @@ class Densifier:
         near = {keyframes[at + step] for step in (0, *NEIGHBOURS) if 0 <= at + step < len(keyframes)}
         loops = sorted(self.partners[keyframes[at]].intersection(keyframes) - near, key=lambda key: -abs(key - frame))
         small = resize_nearest(own, grid_size(size_of(own), COMPARED_CELLS))
-        rays = self._camera(frame).resized(size_of(small)).rays()
-        sums, weights, agreeing, seen = np.zeros((4, *small.shape), np.float32)
-        for other in sorted(near.union(loops[:MOST_LOOPS]) - {frame}):
-            x, y, expected = reproject(*rays, small, self.solution.motion(frame, other), self._camera(other))
-            theirs = sample(self.workspace.map(f"triangulated-{other}"), x, y, outside=np.nan)
-            with np.errstate(all="ignore"):
-                difference = np.log(theirs / expected)
-            is_seen = np.isfinite(difference)
-            difference[~is_seen] = 0
-            weight = is_seen / (1 + (difference / AGREEMENT) ** 4)
-            agreeing += weight
-            seen += is_seen & (difference < 2 * AGREEMENT)  # what is hidden there is not contradicted
-            weight *= 10 if other in self.guided else 1
-            sums += weight * difference
-            weights += weight
+        rays, others = (
+            self._camera(frame).resized(size_of(small)).rays(),
+            sorted(near.union(loops[:MOST_LOOPS]) - {frame}),
+        )
+        theirs, expected = np.empty((2, len(others), *small.shape), np.float32)
+        for at, (other, motion) in enumerate(
+            zip(others, self.solution.motion(frame, np.array(others, int)), strict=True)
+        ):
+            x, y, expected[at] = reproject(*rays, small, motion, self._camera(other))
+            theirs[at] = sample(self.workspace.map(f"triangulated-{other}"), x, y, outside=np.nan)
+        with np.errstate(all="ignore"):
+            difference = np.log(theirs / expected)
+        is_seen = np.isfinite(difference)
+        difference[~is_seen] = 0
+        weight = is_seen / (1 + np.square(np.square(difference / AGREEMENT)))
+        agreeing = weight.sum(0)
+        seen = (is_seen & (difference < 2 * AGREEMENT)).sum(0, np.float32)  # what is hidden there is not contradicted
+        weight[[other in self.guided for other in others]] *= GUIDED_WEIGHT
+        sums, weights = (weight * difference).sum(0), weight.sum(0)
         support = cv2.resize(((agreeing + 0.5) / (seen + 0.5)).clip(0, 1), size_of(own))
         if frame in self.guided:
             return own, support
@@ -103,4 +107,4 @@ class Densifier:
         return own * np.exp(cv2.resize(correction, size_of(own))), support
 
     def _camera(self, frame: int) -> Camera:
-        return self.solution.refined(self.workspace.observation(frame).map_camera)
+        return self.solution.refined(self.workspace.map_camera(frame))

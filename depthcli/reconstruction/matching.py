@@ -62,7 +62,7 @@ def match(first: Observation, second: Observation, motion: Array | None) -> Matc
         return None
     coarse = cv2.blur(cv2.pyrDown(first.nearness), (3, 3))
     x, y, _ = reproject(*first.camera.resized(size_of(coarse)).rays(), coarse, motion, second.camera)
-    x, y = (cv2.resize(np.nan_to_num(along, nan=-1e3), first.camera.size) for along in (x, y))
+    x, y = (cv2.resize(np.fmax(along, -1e3), first.camera.size) for along in (x, y))
     warped = cv2.remap(second.texture, x, y, cv2.INTER_LINEAR, None, cv2.BORDER_CONSTANT, (128,))
 
     starts = first.corners[corners]

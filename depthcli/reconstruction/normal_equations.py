@@ -7,7 +7,9 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from depthcli.geometry.arrays import Array
 
-BAND, ITERATIONS = 8, 60
+BAND = 8
+FRAMES_AN_ITERATION, ITERATIONS = 5, (25, 60)
+"""Longer loops take more iterations, between these bounds."""
 
 
 class NormalEquations:
@@ -68,7 +70,8 @@ class NormalEquations:
 
         right = np.append(self.right, self.shared_right)
         operators = [LinearOperator((right.size,) * 2, apply, dtype=float) for apply in (multiply, precondition)]
-        step, _ = cg(operators[0], right, rtol=1e-4, maxiter=ITERATIONS, M=operators[1])
+        iterations = int(np.clip(count // FRAMES_AN_ITERATION, *ITERATIONS))
+        step, _ = cg(operators[0], right, rtol=1e-4, maxiter=iterations, M=operators[1])
         return step[:own].reshape(count, width), step[own:]
 
     def _matrix(self) -> bsr_array:

@@ -24,12 +24,12 @@ from depthcli.reconstruction.workspace import Arrays, Workspace
 from depthcli.threads import in_threads
 
 Pair = tuple[int, int]
-KEYFRAME_MOTION = 0.035
-"""The median motion of the corners, as a share of the image's width."""
+KEYFRAME_MOTION, PLACE_MOTION = 0.035, 0.1
+"""The median motion of the corners, as a share of the image's width. Loops are sought between places."""
 REACHES, LONGEST_REACH = (1, -2, 3, -5, 8), 8
 """In keyframes."""
 SURE_SHARE, LOOP_SHARE = 0.4, 0.25
-LOOP_EVERY, LOOP_TRIES, BRIDGE_TRIES = 2, 2, 4
+LOOP_TRIES, BRIDGE_TRIES = 2, 4
 FEW_KEYFRAMES = 12
 SKIPS = 6
 """After a frame that cannot be matched, this many later ones try the last good one."""
@@ -72,14 +72,14 @@ class Matcher:
         if not given:
             self._follow()
         parts = [given] if given else self._connected_parts()
-        keyframes = [self._choose_keyframes(poses) for poses in parts]
+        keyframes = [self._spaced(poses, KEYFRAME_MOTION) for poses in parts]
         pairs = {pair: poses for poses, keys in zip(parts, keyframes, strict=True) for pair in _nearby(poses, keys)}
         self._add("Matching", pairs, lambda pair: self._match(pair, _between(pairs[pair], pair)))
         keys = sorted(frame for part in keyframes for frame in part)
         if given:  # a frame's predicted scale may be too far off for its pose to warp by
             weak = [pair for pair in pairwise(keys) if pair not in self.edges or self.edges[pair].share < SURE_SHARE]
             self._add("Tracking", [(second, first) for first, second in weak], self._match_next)
-        self._close_loops(keys, {frame: number for number, part in enumerate(parts) for frame in part})
+        self._close_loops(keys, parts)
         if given:
             return ViewGraph(self.edges, given, keys)
         poses = max(self._connected_parts(), key=len)
@@ -142,39 +142,44 @@ class Matcher:
             parts.append(dict(sorted(poses.items())))
         return parts
 
-    def _choose_keyframes(self, poses: dict[int, Array]) -> list[int]:
+    def _spaced(self, poses: dict[int, Array], motion: float) -> list[int]:
         first, *others = poses
         keyframes = [first]
         for frame in others:
             last = self.workspace.observation(keyframes[-1])
             xy, in_view = where_seen(last, last, _between(poses, (keyframes[-1], frame)))
-            if (
-                not in_view.any()
-                or np.median(np.hypot(*(xy - last.corners)[in_view].T)) > KEYFRAME_MOTION * last.camera.width
-            ):
+            if not in_view.any() or np.median(np.hypot(*(xy - last.corners)[in_view].T)) > motion * last.camera.width:
                 keyframes.append(frame)
         return keyframes
 
-    def _close_loops(self, keyframes: list[int], part_of: dict[int, int]) -> None:
+    def _close_loops(self, keyframes: list[int], parts: list[dict[int, Array]]) -> None:
         if len(keyframes) <= FEW_KEYFRAMES:
             self._add("Closing loops", permutations(keyframes, 2), self._match_afar)
             return
-        list(
-            self.progress.track(
-                in_threads(lambda frame: len(self._features(frame).xy), keyframes), "Describing", len(keyframes)
+        keys, part_of = set(keyframes), dict[int, int]()
+        for number, poses in enumerate(parts):
+            part_of |= dict.fromkeys(
+                self._spaced({key: poses[key] for key in poses if key in keys}, PLACE_MOTION), number
             )
+        places = sorted(part_of)
+        list(
+            self.progress.track(in_threads(lambda frame: len(self._features(frame)), places), "Describing", len(places))
         )
-        words = histograms(keyframes, lambda frame: self._features(frame).descriptors)
-        parts, pairs = np.array([part_of[frame] for frame in keyframes]), set()
-        for at, frame in enumerate(keyframes):
-            likeness, apart = words @ words[at], parts != parts[at]
-            earlier = ~apart & (np.arange(len(keyframes)) < at - LONGEST_REACH) & (at % LOOP_EVERY == 0)
+        words = histograms(places, lambda frame: self._features(frame).descriptors)
+        numbers, ranks, pairs = (
+            np.array([part_of[frame] for frame in places]),
+            np.searchsorted(keyframes, places),
+            set(),
+        )
+        for at, frame in enumerate(places):
+            likeness, apart = words @ words[at], numbers != numbers[at]
+            earlier = ~apart & (ranks < ranks[at] - LONGEST_REACH)
             for allowed, tries in ((earlier, LOOP_TRIES), (apart, BRIDGE_TRIES)):
                 for _ in range(tries):
                     if allowed.any():
                         best = int(np.where(allowed, likeness, -1).argmax())
-                        pairs.add((max(frame, keyframes[best]), min(frame, keyframes[best])))
-                        allowed = allowed & ((parts != parts[best]) | (np.abs(np.arange(len(keyframes)) - best) > 3))
+                        pairs.add((max(frame, places[best]), min(frame, places[best])))
+                        allowed = allowed & ((numbers != numbers[best]) | (np.abs(ranks - ranks[best]) > 3))
         self._add("Closing loops", pairs, self._match_afar)
 
 

@@ -3,7 +3,7 @@
 import shutil
 import threading
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -46,6 +46,7 @@ class Workspace:
         self.folder.mkdir(parents=True, exist_ok=True)
         self.observation = lru_cache(KEPT_FRAMES)(self._observation)
         self.map = lru_cache(KEPT_FRAMES)(self._map)
+        self.map_camera = cache(lambda frame: self.observation(frame).map_camera)
 
     def _path(self, name: str) -> Path:
         return self.folder / f"{name}.safetensors"
