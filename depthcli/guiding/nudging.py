@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from scipy.spatial import KDTree
 
-from depthcli.geometry.arrays import Array
+from depthcli.geometry.arrays import Array, size_of
 from depthcli.guiding.readings import Readings, centres, grid_size, look_up
 
 FEWEST, MOST, NEIGHBOURS = 100, 2000, 6
@@ -33,8 +33,9 @@ def nudged(log_depth: Array, readings: Readings) -> Array:
     x, y = (centres(np.arange(math.prod(grid)), grid, size).T[..., None] - readings.xy.T[:, None]) / (WINDOW * side)
     pooled = (np.exp(-(x * x + y * y) / 2) + WHOLE) @ costs + 1e-6
     odds = np.exp((1 - pooled / pooled.min(1, keepdims=True)) / TEMPERATURE - PRIOR * np.square(SHIFTS).sum(1))
-    shifts = (odds @ SHIFTS / odds.sum(1, keepdims=True) * (STEP * side)).astype(np.float32)
-    across, down = (cv2.resize(along.reshape(grid[::-1]), size) for along in shifts.T)
-    across += np.arange(size[0], dtype=np.float32)
-    down += np.arange(size[1], dtype=np.float32)[:, None]
+    width, height = size_of(log_depth)
+    shifts = (odds @ SHIFTS / odds.sum(1, keepdims=True) * (STEP * side * width / size[0])).astype(np.float32)
+    across, down = (cv2.resize(along.reshape(grid[::-1]), (width, height)) for along in shifts.T)
+    across += np.arange(width, dtype=np.float32)
+    down += np.arange(height, dtype=np.float32)[:, None]
     return cv2.remap(log_depth, across, down, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)

@@ -51,19 +51,20 @@ def components(mask: Array) -> tuple[Array, Array]:
 
 
 def find_islands(guide: Array, log_depth: Array) -> Array:
-    """Booleans: small patches amid holes, far off the one surface that lies all around. Reflections make them."""
+    """Flat indices of small patches amid holes, far off the one surface that lies all around. Reflections make them."""
     labels, areas = components(guide > 0)
     small = areas < LARGEST_ISLAND * guide.size
     small[0] = False
-    if not (is_small := small[labels]).any():
-        return is_small
+    if not small.any():
+        return np.empty(0, np.intp)
+    at = np.flatnonzero(small[labels])
     grid = grid_size(size_of(guide), SURROUNDING_CELLS)
-    around = resize_nearest(guide * ~is_small, grid)
+    around = resize_nearest(guide, grid) * ~small[resize_nearest(labels, grid)]
     errors = np.log(around, out=np.zeros_like(around), where=around > 0) - resize_nearest(log_depth, grid)
-    islands = Readings.from_map(guide, size_of(log_depth), is_small)
+    islands = Readings.from_cells(guide, size_of(log_depth), at)
     cover, total, squares = (islands.look_up(cv2.blur((around > 0) * errors**power, WINDOW)) for power in range(3))
     mean, cover = total / (cover + 1e-9), cover + 1e-9
     is_amid_one_surface = (cover > 0.5) & (squares / cover - mean**2 < SAME_SURFACE**2)
     is_off = is_amid_one_surface & (np.abs(islands.log_depth - islands.look_up(log_depth) - mean) > 3 * GAP)
-    found: Array = (np.bincount(labels[is_small], is_off, len(areas)) > areas / 2)[labels]
+    found: Array = at[(np.bincount(labels.flat[at], is_off, len(areas)) > areas / 2)[labels.flat[at]]]
     return found

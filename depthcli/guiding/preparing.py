@@ -6,7 +6,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from depthcli.geometry.arrays import Array, Size, size_of
+from depthcli.geometry.arrays import Array, Size
 from depthcli.geometry.morphology import widened
 from depthcli.guiding.bending import bend
 from depthcli.guiding.fitting import fit_inverse
@@ -31,39 +31,44 @@ class Prepared(NamedTuple):
     """Those that were not given as a map."""
     kept: Readings
     """The points, and a sample of the guide."""
+    guide_count: int
 
     @property
     def is_map(self) -> bool:
-        return is_dense(self.guide)
+        return self.guide_count > DENSE * self.guide.size
 
     def exact(self) -> Readings:
         """Those that are put back as they were, whatever the guide's size."""
         return self.points if self.is_map else Readings.from_map(self.guide, self.points.size) + self.points
 
 
+def count_readings(guide: Array) -> int:
+    return int(cv2.countNonZero(guide))
+
+
 def is_dense(guide: Array) -> bool:
-    return bool(np.count_nonzero(guide) > DENSE * guide.size)
+    return count_readings(guide) > DENSE * guide.size
 
 
 def sampled(guide: Array, size: Size) -> Readings:
     """All of a sparse guide's readings, and some of a dense one's."""
-    valid = guide > 0
-    step = math.isqrt(int(np.count_nonzero(valid)) // BENDING_READINGS)
-    if step > 1 and (kept := valid[::step, ::step]).any():
-        valid = np.zeros_like(valid)
-        valid[::step, ::step] = kept
-    return Readings.from_map(guide, size, valid)
+    step = math.isqrt(count_readings(guide) // BENDING_READINGS)
+    if step > 1 and (kept := guide[::step, ::step] > 0).any():
+        rows, columns = kept.nonzero()
+        return Readings.from_cells(guide, size, step * (rows * guide.shape[1] + columns))
+    return Readings.from_map(guide, size)
 
 
-def _without_outliers(guide: Array, log_depth: Array) -> Array:
-    if is_dense(guide):
-        guide = guide * ~find_islands(guide, log_depth)
-    size, valid = size_of(log_depth), guide > 0
-    suspect = valid & (np.abs(guide - cv2.medianBlur(guide, 3)) > GAP * guide)
-    suspects, others = (Readings.from_map(guide, size, mask) for mask in (suspect, valid & widened(suspect, 5)))
+def _without_outliers(guide: Array, log_depth: Array, size: Size) -> Array:
     cleaned = guide.copy()
-    cleaned.flat[np.flatnonzero(suspect)[find_outliers(suspects, others, log_depth)]] = 0
-    return cleaned if cleaned.any() else guide
+    if is_dense(guide):
+        cleaned.flat[find_islands(guide, log_depth)] = 0
+    valid, steps = cleaned > 0, cv2.medianBlur(cleaned, 3)
+    steps -= cleaned
+    suspect = valid & (np.abs(steps, out=steps) > GAP * cleaned)
+    at, others = np.flatnonzero(suspect), Readings.from_map(cleaned, size, valid & widened(suspect, 5))
+    cleaned.flat[at[find_outliers(Readings.from_cells(cleaned, size, at), others, log_depth)]] = 0
+    return cleaned if count_readings(cleaned) else guide
 
 
 def _true_sky(sky: Array, readings: Readings) -> Array | None:
@@ -76,12 +81,12 @@ def _true_sky(sky: Array, readings: Readings) -> Array | None:
 
 
 def prepare(nearness: Array, guide: Array, points: Readings, shift_is_known: bool) -> Prepared:
-    size = size_of(nearness)
+    size = points.size
     readings = sampled(guide, size) + points
     inverse = fit_inverse(nearness, readings, shift_is_known)
     farthest = inverse.min(where=inverse > 0, initial=np.inf)
     log_depth = nudged(-np.log(np.maximum(inverse, farthest / 2, out=inverse), out=inverse), readings)
-    guide = _without_outliers(guide, log_depth) if guide.any() else guide
+    guide = _without_outliers(guide, log_depth, size) if count_readings(guide) else guide
     kept = sampled(guide, size) + points
     sky = _true_sky(log_depth > -np.log(farthest / 1.2), kept)
-    return Prepared(log_depth, bend(log_depth, kept), sky, guide, points, kept)
+    return Prepared(log_depth, bend(log_depth, kept), sky, guide, points, kept, count_readings(guide))

@@ -17,7 +17,7 @@ from scipy.spatial import KDTree
 from torch import Tensor, nn
 from torch.nn.functional import grid_sample
 
-from depthcli.geometry.arrays import Array
+from depthcli.geometry.arrays import Array, size_of
 from depthcli.geometry.resize import resize_nearest
 from depthcli.guiding.readings import Readings, cells_of, centres, grid_size, look_up
 
@@ -70,15 +70,20 @@ def squashed(differences: Tensor) -> Tensor:
     return 2 * differences / (0.1 + differences.abs())
 
 
+def shrunk_image(image: Array, cells: int) -> Array:
+    """An area filter reads every pixel, so a large image is first thinned to twice the size."""
+    thinned = cv2.resize(image, grid_size(size_of(image), 4 * cells), interpolation=cv2.INTER_NEAREST_EXACT)
+    return cv2.resize(thinned, grid_size(size_of(image), cells), interpolation=cv2.INTER_AREA)
+
+
 class Propagation:
     def __init__(self, image: Array, log_depth: Array, bend: Array, readings: Readings, spacing: float) -> None:
         """`readings` need only be those near the pixels that will be asked for. `spacing` is that of all."""
         self.size, self.log_depth, self.readings = readings.size, log_depth, readings
         self.side = math.sqrt(math.prod(self.size))
-        self.reach, self.block = 4 * spacing + 0.015 * self.side, min(max(spacing / 3, 2), self.side / 80)
-        self.colours = cv2.blur(
-            cv2.resize(image, grid_size(self.size, COLOUR_CELLS), interpolation=cv2.INTER_AREA), (2, 2)
-        )
+        cell = self.size[0] / log_depth.shape[1]
+        self.reach, self.block = 4 * spacing + 0.015 * self.side, min(max(spacing / 3, 2 * cell), self.side / 80)
+        self.colours = cv2.blur(shrunk_image(image, COLOUR_CELLS), (2, 2))
         coarse, around = resize_nearest(log_depth, grid_size(self.size, EDGE_CELLS)), np.ones((3, 3), np.uint8)
         maps = [cv2.resize(bend, coarse.shape[::-1]), cv2.erode(coarse, around), cv2.dilate(coarse, around)]
         self.smooth_maps = torch.from_numpy(np.stack(maps))[None]

@@ -20,7 +20,11 @@ class Readings:
     @classmethod
     def from_map(cls, depth: Array, size: Size, where: Array | None = None) -> Self:
         """The map may have any size, and is zero where there is no reading."""
-        at = np.flatnonzero(depth > 0 if where is None else where)
+        return cls.from_cells(depth, size, np.flatnonzero(depth > 0 if where is None else where))
+
+    @classmethod
+    def from_cells(cls, depth: Array, size: Size, at: Array) -> Self:
+        """By flat indices."""
         return cls(centres(at, size_of(depth), size), np.log(depth.ravel()[at]), size)
 
     def __len__(self) -> int:

@@ -14,7 +14,7 @@ from torch.nn.functional import pad
 from depthcli.geometry.arrays import Array, size_of
 from depthcli.geometry.resize import resize_nearest
 from depthcli.guiding.preparing import Prepared
-from depthcli.guiding.propagation import squashed, trained
+from depthcli.guiding.propagation import shrunk_image, squashed, trained
 from depthcli.guiding.readings import Readings, cells_of, grid_size
 from depthcli.ops.convolution import convolve
 
@@ -76,16 +76,14 @@ class Refinement(nn.Module):
 
 
 def on_grid(image: Array, filled: Array, found: Prepared) -> list[Array]:
-    """What `describe` takes, at the size that the network works at. `filled` has the image's size."""
-    size = size_of(filled)
+    """What `describe` takes, at the size that the network works at."""
+    size = found.points.size
     grid = grid_size(size, CELLS)
     guide = resize_nearest(found.guide, grid) if found.is_map and found.guide.size > CELLS else found.guide
     readings, measured = Readings.from_map(guide, size) + found.points, np.full(grid[::-1], np.nan, np.float32)
     measured.flat[cells_of(readings.xy, size, grid)] = readings.log_depth
     filled, predicted, bend = (cv2.resize(values, grid) for values in (filled, found.log_depth, found.bend))
-    # An area filter reads every pixel, so a large image is first thinned to twice the grid.
-    image = resize_nearest(image, grid_size(size, 4 * CELLS))
-    return [cv2.resize(image, grid, interpolation=cv2.INTER_AREA), filled, predicted + bend, measured]
+    return [shrunk_image(image, CELLS), filled, predicted + bend, measured]
 
 
 def refine(filled: Array, small: list[Array]) -> None:

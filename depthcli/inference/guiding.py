@@ -14,7 +14,7 @@ from depthcli.geometry.rectification import Rectification
 from depthcli.geometry.resize import resize_nearest
 from depthcli.guiding.blas import serial_blas
 from depthcli.guiding.completion import complete
-from depthcli.guiding.preparing import is_dense, sampled
+from depthcli.guiding.preparing import count_readings, is_dense, sampled
 from depthcli.guiding.readings import Readings
 from depthcli.guiding.registration import check_registration
 from depthcli.inference.prediction import Guidance, Prediction
@@ -55,7 +55,8 @@ def guided(
     if not guide.is_metric:
         guide = _at_scale_of(guide, points, prediction.depth)
 
-    found = complete(prediction.image, nearness, guide.depth, points, prediction.shift_is_known)
+    seen = prediction.input_size or size
+    found = complete(prediction.image, nearness, seen, guide.depth, points, prediction.shift_is_known)
     readings = (sampled(guide.depth, size) + points).sample(2000)
     ratio = None if prediction.depth is None else _ratio(readings, prediction.depth)
     units = None if source is None else guide.scale
@@ -97,7 +98,7 @@ def _placed(guide: Guide, size: Size, rectification: Rectification | None) -> Gu
             f"it is {width}×{height}, which is not the shape of the {size[0]}×{size[1]} image. {cause}."
         )
     depth = rectification.apply(guide.depth, smooth=False) if rectification else guide.depth
-    if not depth.any():
+    if not count_readings(depth):
         raise DepthcliError("it has no readings.")
     return replace(guide, depth=depth)
 

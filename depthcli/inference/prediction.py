@@ -52,6 +52,8 @@ class Prediction:
     right_warp: Array | None = None
     """The homography that lined up the right view of a pair with no calibration."""
     guidance: Guidance | None = None
+    input_size: Size | None = None
+    """At which the network saw the image."""
 
     @property
     def unit(self) -> str:

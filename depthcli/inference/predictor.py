@@ -163,7 +163,7 @@ class Predictor:
         kind = Kind.RELATIVE if unfamiliar else self.kind
         return Prediction(
             values.numpy(), kind, image, camera, camera_source, self.name, score, unfamiliar, fields,
-            geometry.baseline, geometry.doffs, rectified=geometry.rectification is not None,
+            geometry.baseline, geometry.doffs, rectified=geometry.rectification is not None, input_size=asked_size,
         )  # fmt: skip
 
     def check_request(self, fields: Collection[str], request: Request) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import depthcli
-from depthcli import DepthcliError
+from depthcli import Camera, DepthcliError, Prediction
 from depthcli.evaluation.guided import interpolated
 from depthcli.geometry.resize import resize_image, resize_nearest
 from depthcli.guiding.blas import serial_blas
@@ -61,6 +61,25 @@ def test_it_beats_interpolation_and_keeps_the_readings(scene, pattern):
     assert abs_rel(found, depth) < 0.7 * abs_rel(resize_image(interpolated(guide), SIZE), depth)
     if pattern != "low-res":
         assert np.mean(found[guide > 0] == guide[guide > 0]) > 0.99
+
+
+@pytest.mark.parametrize("pattern", ["points", "holes", "finer", "low-res"])
+def test_a_large_images_floor_stays_flat_and_its_sky_and_readings_stay(pattern):
+    size, rows = (1920, 1440), np.arange(1440, dtype=np.float32)[:, None].repeat(1920, 1)
+    floor = np.where(rows < 300, np.inf, 2000 / (rows + 100)).astype(np.float32)
+    image, camera = np.full((1440, 1920, 3), 128, np.uint8), Camera.centred(1500, size)
+    prediction = Prediction(1.3 * floor, Kind.DEPTH, image, camera, "fov", "", fields={"sky": rows < 300})
+    whole = np.nan_to_num(floor, posinf=0)
+    holes = whole * resize_nearest(np.random.default_rng(0).random((6, 8)) > 0.25, size)
+    guide = {
+        "points": points(whole, 500), "holes": holes, "finer": resize_nearest(holes, (1600, 1200)),
+        "low-res": resize_nearest(whole, (256, 192)),
+    }[pattern]  # fmt: skip
+    found = guided(replace(prediction, input_size=(434, 322)), guide, 1, ())
+    assert found.sky[:280].all() and not found.sky[320:].any() and abs_rel(found.values[340:], floor[340:]) < 3e-3
+    if guide.shape == floor.shape:
+        assert np.median(np.abs(2000 * np.diff(1 / found.values[340:], axis=0) - 1)) < 0.045
+        np.testing.assert_allclose(found.values[guide > 0], guide[guide > 0], rtol=1e-6)
 
 
 @pytest.mark.parametrize("count", [2000, 10**6])
