@@ -7,7 +7,7 @@ import numpy as np
 
 from depthcli.geometry.arrays import Array, Size, size_of
 
-SMALLEST_SIDE = 48
+SMALLEST_SIDE, OVERSAMPLING = 48, 2
 
 
 def flow_size(size: Size, pixels: int) -> Size:
@@ -16,8 +16,10 @@ def flow_size(size: Size, pixels: int) -> Size:
 
 
 def small_grey(image: Array, size: Size) -> Array:
-    step = max(1, image.shape[1] // size[0] // 3)
-    return cv2.resize(cv2.cvtColor(image[::step, ::step], cv2.COLOR_RGB2GRAY), size, interpolation=cv2.INTER_AREA)
+    """An area filter is quick only at whole ratios, so a large image is first brought to one."""
+    if image.shape[1] > OVERSAMPLING * size[0]:
+        image = cv2.resize(image, (OVERSAMPLING * size[0], OVERSAMPLING * size[1]))
+    return cv2.resize(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), size, interpolation=cv2.INTER_AREA)
 
 
 def pixel_grid(size: Size) -> Array:

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -213,6 +214,8 @@ class Predictor:
     def _enlarge(self, values: Tensor, output: Output, image: Array, seen: Array) -> tuple[Tensor, dict[str, Array]]:
         size = size_of(image)
         small = {key: maps for key, maps in output.fields.items() if key != "values"}
+        no_sky = {"sky": np.zeros(size[::-1], bool)} if "sky" in small and small["sky"].max() <= 0.5 else {}
+        small = {key: maps for key, maps in small.items() if key not in no_sky}
         if self.card.edges == "sharp":  # the sky's outline is a depth edge too
             sky = [resize_maps(small["sky"], (values.shape[2], values.shape[1]))[0]] if "sky" in small else []
             values, *sky = enlarge_sharply(values[0], sky, size)
@@ -227,7 +230,7 @@ class Predictor:
         if "sky" in fields:
             fields["sky"] = fields["sky"] > 0.5
             values = values.masked_fill_(fields["sky"], 0 if self.kind.grows_nearer else torch.inf)
-        return values, {
+        return values, no_sky | {
             key: (maps.permute(1, 2, 0) if maps.ndim == 3 else maps).numpy() for key, maps in fields.items()
         }
 
