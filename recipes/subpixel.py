@@ -19,6 +19,7 @@ from depthcli.data.store import FrameStore
 from depthcli.io.model_file import read_model, write_model
 from depthcli.plugin.models import build_network
 from depthcli.training.config import make_config, read_settings
+from depthcli.training.loop import check_pair
 from depthcli.training.optimisers import Muon, rate_share
 from depthcli_stereo import STEREO
 from depthcli_stereo.matcher.losses import correction_loss
@@ -35,7 +36,9 @@ def open_batches(run: Path) -> Batches:
     (choice,) = config.datasets
     dataset = depthcli.open_dataset(choice.name, choice.root, **choice.options)
     frames = [replace(frame, split="train") for frame in dataset.frames if frame.split != "test"]
-    store = FrameStore(dataset, frames, config.recipe, config.spec.reads)
+    store = FrameStore(
+        dataset, frames, config.recipe, config.spec.reads, check=check_pair if config.recipe.check_pairs else None
+    )
     return Batches([store], config.recipe, config.seed + 1, None, CPU)
 
 

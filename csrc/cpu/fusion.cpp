@@ -137,7 +137,8 @@ class Interpreter {
       store(indices + cell, convert<int32_t>(clamped(load(wanted + cell), V{}, last)));  // a NaN becomes 0
     float* const result = at(given.result);
     if (!is_of_channels) {
-      DEPTHCLI_UNROLL for (int64_t cell = 0; cell < cells; ++cell) result[cell] = row[indices[cell] * maps.to_next_column];
+      DEPTHCLI_UNROLL for (int64_t cell = 0; cell < cells; ++cell)
+        result[cell] = row[indices[cell] * maps.to_next_column];
       return;
     }
     for (int64_t cell = 0, column = left_ * maps.scale + given.across; cell < cells; ++cell, column += maps.scale) {

@@ -53,7 +53,7 @@ LOADERS = 4
 Loaded = tuple[list[Batch], list[list[MetricFrame | None]]]
 
 
-def _check_pair(frame: Frame, arrays: Mapping[str, Array]) -> None:
+def check_pair(frame: Frame, arrays: Mapping[str, Array]) -> None:
     try:
         if RIGHT in arrays and isinstance(frame.image, Path):  # a plugin renders its pairs rectified
             check_labelled_pair(arrays)
@@ -97,7 +97,7 @@ class Training:
         self.note, self.has_learned = "", False
 
     def _open_store(self, dataset: Dataset, frames: list[Frame], recipe: Recipe) -> FrameStore:
-        check = _check_pair if recipe.check_pairs else None
+        check = check_pair if recipe.check_pairs else None
         return FrameStore(dataset, frames, recipe, self.card.reads, self.progress, check=check)
 
     def start_from(self, parent: StoredModel) -> None:

@@ -25,8 +25,8 @@ goes to that multiple of the nearest thing found, or to so many pixels."""
 BAND, HALO = 96, 6
 """Rows of the smaller map."""
 LEAST_SPAN = 32
-FEWEST_TRAINED_ROWS = 96
-"""For a volume of two rows, oneDNN's bfloat16 convolution returns garbage as its weights' gradient."""
+FEWEST_COARSE_ROWS = 3
+"""In training. For a volume of two rows, oneDNN's bfloat16 convolution returns garbage as its weights' gradient."""
 LONGEST_MATCHED, LARGEST_COST_VOLUME = 1280, 2**29
 """Images are halved until their longer side, and their pixels times disparities, are within these."""
 LONGEST_REFINED, MOST_REFINED = 4096, 6_500_000
@@ -57,7 +57,7 @@ class Stereo(Network):
         self.encoder = LargeEncoder() if large else Encoder()
         self.aggregation = LargeAggregation() if large else Aggregation()
         self.to_half_size, self.to_full_size = ToHalfSize(quarter), ToFullSize()
-        self.subpixel = SubpixelRefinement(large) if subpixel else None
+        self.subpixel = SubpixelRefinement(quarter, large) if subpixel else None
 
     def step_mode(self) -> str:
         return "always the same"
@@ -109,7 +109,7 @@ class Stereo(Network):
         if halvings and self.training:
             raise UsageError(f"stereo trains on crops of at most {LONGEST_MATCHED}×{LONGEST_MATCHED // 2} pixels.")
         down, across = (_rounded_up(side, self.multiple << halvings) - side for side in both.shape[2:])
-        down = max(down, FEWEST_TRAINED_ROWS - both.shape[2]) if self.training else down
+        down = max(down, FEWEST_COARSE_ROWS * self.multiple - both.shape[2]) if self.training else down
         pyramid = [pad(both, (0, across, 0, down), "replicate")]
         for _ in range(halvings):
             pyramid.append(avg_pool2d(pyramid[-1], 2))

@@ -54,9 +54,9 @@ def describe(disparity: Tensor, confidence: Tensor, images: Tensor, contrast: Te
 class SubpixelRefinement(nn.Module):
     """A U-Net stands in for Lucas and Kanade's window, so the evidence is summed over one surface, however plain."""
 
-    def __init__(self, large: bool) -> None:
+    def __init__(self, quarter: int, large: bool) -> None:
         super().__init__()
-        quarter, last = (48, 32) if large else (32, 16)
+        last = 32 if large else 16
         self.at_half = nn.Sequential(Activated(CUES, 32, 1), Activated(32, 32))
         self.to_quarter = nn.Sequential(Activated(32, quarter, 2, 2), Activated(quarter, quarter))
         self.to_eighth = nn.Sequential(Activated(quarter, 64, 2, 2), Activated(64, 64))
