@@ -53,7 +53,7 @@ dino: setup
 GPU_PYTHON ?= 3.12
 gpu-wheels:
 	$(PYTHON) -m pip download --no-deps --only-binary :all: --python-version $(GPU_PYTHON) --dest build/wheels \
-		pillow-heif tomli-w
+		isal pillow-heif tomli-w
 
 # These need no network: they build against the torch, and run on the packages, that $(PYTHON) already has.
 DEVICE ?= cuda

@@ -23,7 +23,7 @@ from depthcli_bench.inputs import photo
 
 SIZES = ((640, 480), (2048, 1536))
 FAST: dict[str, Any] = {"compress_level": 1}
-"""The level that depthcli writes at."""
+"""Their fastest level that compresses. depthcli's files are no larger."""
 Writer = Callable[[Prediction, Path], object]
 
 
