@@ -2,14 +2,16 @@
 
 import numpy as np
 from scipy.linalg import cho_solve_banded, cholesky_banded
-from scipy.sparse import bsr_array
+from scipy.sparse import bsr_array, csr_array
+from scipy.sparse.csgraph import reverse_cuthill_mckee
 from scipy.sparse.linalg import LinearOperator, cg
 
 from depthcli.geometry.arrays import Array
 
-BAND = 8
-FRAMES_AN_ITERATION, ITERATIONS = 5, (25, 60)
-"""Longer loops take more iterations, between these bounds."""
+BAND, FACTORING = 8, 150_000
+"""In frames. A wider one must hold every link, and keep its reach squared, times the frames, within the second."""
+ITERATIONS, WITH_NO_BAND = 25, 250
+"""At most: the first, and the second times the share of links that the band misses."""
 
 
 class NormalEquations:
@@ -43,16 +45,24 @@ class NormalEquations:
     def solve(self) -> tuple[Array, Array]:
         """By conjugate gradients, preconditioned by the band's own Cholesky factor."""
         count, width = self.right.shape
-        reach = max((high - low for high, low in self.links if high - low <= BAND), default=0)
+        ranks, reach, missed = self._band()
         bands, (rows, columns) = np.zeros(((reach + 1) * width, count * width), order="F"), np.indices((width, width))
         lower = rows >= columns
-        bands[(rows - columns)[lower], width * np.arange(count)[:, None] + columns[lower]] = self.diagonal[:, lower]
+        bands[(rows - columns)[lower], width * ranks[:, None] + columns[lower]] = self.diagonal[:, lower]
         for (high, low), block in self.links.items():
-            if high - low <= reach:
-                bands[(high - low) * width + rows - columns, low * width + columns] = block
+            if abs(gap := ranks[high] - ranks[low]) <= reach:
+                first = min(ranks[high], ranks[low])
+                bands[abs(gap) * width + rows - columns, first * width + columns] = block if gap > 0 else block.T
         factor = cholesky_banded(bands, overwrite_ab=True, lower=True, check_finite=False), True
         border, matrix, own = self.border.reshape(count * width, -1), self._matrix(), count * width
-        through = cho_solve_banded(factor, border, check_finite=False)
+        places = (width * ranks[:, None] + np.arange(width)).ravel()
+
+        def solve_band(values: Array) -> Array:
+            ordered = np.empty_like(values)
+            ordered[places] = values
+            return np.asarray(cho_solve_banded(factor, ordered, check_finite=False)[places])
+
+        through = solve_band(border)
         schur = self.corner - border.T @ through
         if (
             np.linalg.eigvalsh(schur / np.sqrt(np.outer(*[self.corner.diagonal()] * 2)))[0] <= 0
@@ -61,7 +71,7 @@ class NormalEquations:
 
         def precondition(values: Array) -> Array:
             shared = np.linalg.solve(schur, values[own:] - values[:own] @ through)
-            return np.append(cho_solve_banded(factor, values[:own], check_finite=False) - through @ shared, shared)
+            return np.append(solve_band(values[:own]) - through @ shared, shared)
 
         def multiply(values: Array) -> Array:
             return np.append(
@@ -70,9 +80,24 @@ class NormalEquations:
 
         right = np.append(self.right, self.shared_right)
         operators = [LinearOperator((right.size,) * 2, apply, dtype=float) for apply in (multiply, precondition)]
-        iterations = int(np.clip(count // FRAMES_AN_ITERATION, *ITERATIONS))
+        iterations = ITERATIONS + round(WITH_NO_BAND * missed)
         step, _ = cg(operators[0], right, rtol=1e-4, maxiter=iterations, M=operators[1])
         return step[:own].reshape(count, width), step[own:]
+
+    def _band(self) -> tuple[Array, int, float]:
+        """Each frame's rank, the band's reach, and the share of links beyond it.
+
+        Frames keep their order unless reverse Cuthill-McKee's holds more links, as it does for photos in no order.
+        """
+        count, ends = len(self.diagonal), np.array(list(self.links), int).reshape(-1, 2).T
+        graph = csr_array((np.ones(len(self.links)), ends), shape=(count, count))
+        bands = []
+        for ranks in (np.arange(count), reverse_cuthill_mckee(graph).argsort()):
+            gaps = np.abs(ranks[ends[0]] - ranks[ends[1]])
+            reach = int(gaps.max(initial=0))
+            reach = reach if reach**2 * count <= FACTORING else min(reach, BAND)
+            bands.append((ranks, reach, int((gaps > reach).sum()) / max(1, len(gaps))))
+        return min(bands, key=lambda band: (band[2], band[1]))
 
     def _matrix(self) -> bsr_array:
         blocks = {(at, at): block for at, block in enumerate(self.diagonal)} | self.links

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import torch
 from torch.testing import assert_close
 
@@ -27,12 +28,16 @@ def test_the_jacobian_predicts_a_small_steps_effect():
         assert_close((at(-step).residuals - at(step).residuals)[0] / 1e-3, column, rtol=0.02, atol=0.1)
 
 
-def test_a_chain_with_loops_is_solved_as_a_dense_system_would_be():
-    random, count, width = np.random.default_rng(0), 30, 4
+@pytest.mark.parametrize("is_shuffled", [False, True])
+@pytest.mark.parametrize("count", [30, 1500])
+def test_a_chain_with_loops_is_solved_as_a_dense_system_would_be(count, is_shuffled):
+    random, width = np.random.default_rng(0), 2
     equations, size = NormalEquations(count, width, SHARED), count * width + SHARED
+    names = random.permutation(count) if is_shuffled else np.arange(count)
     dense, right = np.zeros((size, size)), np.zeros(size)
-    for pair in [*((n, n + 1) for n in range(count - 1)), (29, 0), (3, 20), (5, 4)]:
+    for pair in names[[*((n, n + 1) for n in range(count - 1)), (count - 1, 0), (3, 20), (5, 4)]].tolist():
         rows, errors = random.normal(size=(20, 2 * width + SHARED)), random.normal(size=20)
+        rows[:, width:-SHARED] = 0.01 * rows[:, width:-SHARED] - rows[:, :width]  # a pair tells only their difference
         equations.add(pair, rows.T @ rows, rows.T @ errors)
         at = np.r_[*(np.arange(width) + width * frame for frame in pair), size - SHARED : size]
         dense[np.ix_(at, at)] += rows.T @ rows
