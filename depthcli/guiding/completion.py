@@ -10,7 +10,7 @@ from depthcli.geometry.arrays import Array, Size, size_of
 from depthcli.geometry.morphology import morphological_gradient, widened
 from depthcli.geometry.resize import resize_nearest
 from depthcli.guiding.preparing import BENDING_READINGS, Prepared, count_readings, is_dense, prepare
-from depthcli.guiding.propagation import Propagation
+from depthcli.guiding.propagation import NEIGHBOURS, Propagation
 from depthcli.guiding.readings import Readings, cells_of, centres, grid_size, look_up
 from depthcli.guiding.refinement import on_grid, refine
 
@@ -31,8 +31,6 @@ class Completion(NamedTuple):
 
 
 def _working_size(size: Size, seen: Size, guide: Array) -> Size:
-    if count_readings(guide) < FEWEST_REFINED:  # the prediction's edges stay, and so must their sharpness
-        return size
     grid = grid_size(size, max(WORKING_CELLS, DETAIL**2 * math.prod(seen)))
     is_finer = math.prod(grid) < guide.size < math.prod(size) and is_dense(guide)
     return size_of(guide) if is_finer else grid
@@ -55,10 +53,12 @@ def complete(
     """
     size = points.size
     guide = _shrunk(guide, size) if guide.size > math.prod(size) else guide
-    found = prepare(_shrunk_nearness(nearness, _working_size(size, seen, guide)), guide, points, shift_is_known)
-    valid = found.guide > 0
-    given, count = count_readings(guide) + len(points), found.guide_count + len(points)
-    exact, log_depth = found.exact(), fill(image, found)
+    given = count_readings(guide) + len(points)
+    is_propagated = given >= NEIGHBOURS  # with fewer it gains nothing, and prints the image's texture into the map
+    nearness = _shrunk_nearness(nearness, _working_size(size, seen, guide)) if is_propagated else nearness
+    found = prepare(nearness, guide, points, shift_is_known)
+    exact, valid, count = found.exact(), found.guide > 0, found.guide_count + len(points)
+    log_depth = fill(image, found) if is_propagated else found.log_depth + cv2.resize(found.bend, size)
     if count >= FEWEST_REFINED and not found.guide_count == guide.size >= log_depth.size:
         refine(log_depth, on_grid(image, log_depth, found))
     depth = np.exp(log_depth, out=log_depth)

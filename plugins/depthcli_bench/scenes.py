@@ -27,7 +27,7 @@ def guiding(folder: Path, device: torch.device) -> Iterator[Comparison]:
     model, frame = load(device=str(device)), open_dataset("synthetic", room_seed=SEED, resolution=USUAL).frames[0]
     for size in (USUAL, LARGE):
         predict = partial(model.predict, resize_image(frame.read_image(), size))
-        for pattern in ("points=500", "holes=0.25", "low-res=8"):
+        for pattern in ("points=2", "points=500", "holes=0.25", "low-res=8"):
             guide = Sampling.parse(pattern)(frame)
             ours = partial(guided, predict(), resize_nearest(guide, size) if "holes" in pattern else guide, 1, ())
             yield compare(f"guiding {size[0]}×{size[1]} by {pattern}", ours, "predicting it", predict, device)

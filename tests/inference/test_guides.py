@@ -82,6 +82,15 @@ def test_a_large_images_floor_stays_flat_and_its_sky_and_readings_stay(pattern):
         np.testing.assert_allclose(found.values[guide > 0], guide[guide > 0], rtol=1e-6)
 
 
+def test_a_few_known_points_leave_a_large_image_its_detail_and_add_no_texture():
+    random = np.random.default_rng(0)
+    depth = random.uniform(2, 2.02, (1200, 1600)).astype(np.float32)
+    image = resize_nearest(random.integers(256, size=(60, 80, 3), dtype=np.uint8), (1600, 1200))
+    prediction = Prediction(depth, Kind.DEPTH, image, Camera.centred(1500, (1600, 1200)), "", "", input_size=(434, 322))
+    found = guided(prediction, None, None, [(9, 7, 3), (1500, 1100, 4), (800, 100, 2.5)])
+    assert np.percentile(np.abs(np.diff(np.log(found.values / depth))), 99) < 3e-3
+
+
 @pytest.mark.parametrize("count", [2000, 10**6])
 def test_stray_readings_leave_no_spikes(scene, count):
     guide = points(scene.depth, count)
