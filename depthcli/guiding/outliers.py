@@ -6,9 +6,9 @@ from scipy.spatial import KDTree
 
 from depthcli.geometry.arrays import Array, size_of
 from depthcli.geometry.resize import resize_nearest
-from depthcli.guiding.readings import Readings, grid_size
+from depthcli.guiding.readings import Readings, cells_of, grid_size
 
-NEIGHBOURS = 12
+NEIGHBOURS, READINGS_IN_A_CELL = 12, 5
 GAP = 0.12
 """In log depth."""
 SAME_SURFACE = 0.06
@@ -16,6 +16,18 @@ SAME_SURFACE = 0.06
 LARGEST_ISLAND, SURROUNDING_CELLS, WINDOW = 0.004, 128 * 96, (17, 17)
 SPARSE = 0.02
 """A share of the image's side. With neighbours this far off, a lone reading may be a real thing that was missed."""
+
+
+def among_their_like(readings: Readings) -> Array:
+    """Booleans: with enough others around them, and none a gap away. Those need no search for neighbours."""
+    grid = grid_size(readings.size, 1 + len(readings) // READINGS_IN_A_CELL)
+    cells, shape = cells_of(readings.xy, readings.size, grid), grid[::-1]
+    least, most, around = np.full(shape, np.inf, np.float32), np.full(shape, -np.inf, np.float32), np.ones((3, 3), "u1")
+    np.minimum.at(least.ravel(), cells, readings.log_depth)
+    np.maximum.at(most.ravel(), cells, readings.log_depth)
+    counts = np.bincount(cells, minlength=least.size).reshape(shape).astype(np.float32)
+    are_many = cv2.boxFilter(counts, -1, (3, 3), normalize=False, borderType=cv2.BORDER_CONSTANT) > 2 * NEIGHBOURS
+    return np.asarray((are_many & (cv2.dilate(most, around) < cv2.erode(least, around) + GAP)).take(cells))
 
 
 def find_outliers(suspects: Readings, others: Readings, log_depth: Array) -> Array:

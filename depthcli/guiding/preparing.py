@@ -11,7 +11,7 @@ from depthcli.geometry.morphology import widened
 from depthcli.guiding.bending import bend
 from depthcli.guiding.fitting import fit_inverse
 from depthcli.guiding.nudging import nudged
-from depthcli.guiding.outliers import GAP, components, find_islands, find_outliers
+from depthcli.guiding.outliers import GAP, among_their_like, components, find_islands, find_outliers
 from depthcli.guiding.readings import Readings
 
 DENSE = 0.3
@@ -59,14 +59,22 @@ def sampled(guide: Array, size: Size) -> Readings:
     return Readings.from_map(guide, size)
 
 
+def _suspects(guide: Array, size: Size) -> tuple[Array, Readings]:
+    """The flat indices of readings that may be wrong, and the readings that are near them."""
+    valid = guide > 0
+    steps = cv2.medianBlur(guide, 3)
+    steps -= guide
+    suspect = valid & (np.abs(steps, out=steps) > GAP * guide)
+    near = np.flatnonzero(valid & widened(suspect, 5))
+    readings = Readings.from_cells(guide, size, near)
+    return near[suspect.flat[near] & ~among_their_like(readings)], readings
+
+
 def _without_outliers(guide: Array, log_depth: Array, size: Size) -> Array:
     cleaned = guide.copy()
     if is_dense(guide):
         cleaned.flat[find_islands(guide, log_depth)] = 0
-    valid, steps = cleaned > 0, cv2.medianBlur(cleaned, 3)
-    steps -= cleaned
-    suspect = valid & (np.abs(steps, out=steps) > GAP * cleaned)
-    at, others = np.flatnonzero(suspect), Readings.from_map(cleaned, size, valid & widened(suspect, 5))
+    at, others = _suspects(cleaned, size)
     cleaned.flat[at[find_outliers(Readings.from_cells(cleaned, size, at), others, log_depth)]] = 0
     return cleaned if count_readings(cleaned) else guide
 
