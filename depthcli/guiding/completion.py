@@ -13,6 +13,7 @@ from depthcli.guiding.preparing import BENDING_READINGS, Prepared, count_reading
 from depthcli.guiding.propagation import NEIGHBOURS, Propagation
 from depthcli.guiding.readings import Readings, cells_of, centres, grid_size, look_up
 from depthcli.guiding.refinement import on_grid, refine
+from depthcli.guiding.shrinking import shrunk_guide, shrunk_nearness, thinned_map
 
 WORKING_CELLS, DETAIL = 1280 * 960, 3
 """A large image's map is made with this many cells, or this many times as fine as the network saw, and enlarged."""
@@ -36,14 +37,6 @@ def _working_size(size: Size, seen: Size, guide: Array) -> Size:
     return size_of(guide) if is_finer else grid
 
 
-def _shrunk_nearness(nearness: Array, size: Size) -> Array:
-    """Bilinear, which keeps planes flat, but with no blend of the sky."""
-    if size_of(nearness) == size:
-        return nearness
-    blended, nearest = cv2.resize(nearness, size), resize_nearest(nearness, size)
-    return np.where(np.abs(blended - nearest) < EDGE_STEP * nearest, blended, nearest)
-
-
 def complete(
     image: Array, nearness: Array, seen: Size, guide: Array, points: Readings, shift_is_known: bool
 ) -> Completion:
@@ -52,10 +45,10 @@ def complete(
     `guide` is metres at any size, or zeros.
     """
     size = points.size
-    guide = _shrunk(guide, size) if guide.size > math.prod(size) else guide
+    guide = shrunk_guide(guide, size) if guide.size > math.prod(size) else guide
     given = count_readings(guide) + len(points)
     is_propagated = given >= NEIGHBOURS  # with fewer it gains nothing, and prints the image's texture into the map
-    nearness = _shrunk_nearness(nearness, _working_size(size, seen, guide)) if is_propagated else nearness
+    nearness = shrunk_nearness(nearness, _working_size(size, seen, guide)) if is_propagated else nearness
     found = prepare(nearness, guide, points, shift_is_known)
     exact, valid, count = found.exact(), found.guide > 0, found.guide_count + len(points)
     log_depth = fill(image, found) if is_propagated else found.log_depth + cv2.resize(found.bend, size)
@@ -75,14 +68,6 @@ def complete(
     return Completion(depth, given, given - count, abs_rel)
 
 
-def _shrunk(guide: Array, size: Size) -> Array:
-    """No reading of a sparse guide is lost unless a nearer one takes its pixel."""
-    at, shrunk = np.flatnonzero(guide), np.full(size[::-1], np.inf, np.float32)
-    np.minimum.at(shrunk.ravel(), cells_of(centres(at, size_of(guide), size), size, size), guide.ravel()[at])
-    central = resize_nearest(guide, size)
-    return np.where(central > 0, central, np.nan_to_num(shrunk, posinf=0))
-
-
 def fill(image: Array, found: Prepared) -> Array:
     """Log depth at the working size, by propagation."""
     size, working, guide = found.points.size, size_of(found.log_depth), found.guide
@@ -93,7 +78,7 @@ def fill(image: Array, found: Prepared) -> Array:
     if measured.all():
         return np.log(resize_nearest(guide, working))
     if on_guides_grid and is_put_back:  # so half the size will do
-        guide = resize_nearest(guide, grid_size(size, measured.size // 4))
+        guide = thinned_map(guide, grid_size(size, measured.size // 4))
     wanted = valid = guide > 0
     if on_guides_grid:  # only holes and edges need the network, and only the readings beside them
         coarse = np.log(guide, out=np.zeros_like(guide), where=valid)

@@ -17,9 +17,10 @@ from scipy.spatial import KDTree
 from torch import Tensor, nn
 from torch.nn.functional import grid_sample
 
-from depthcli.geometry.arrays import Array, size_of
+from depthcli.geometry.arrays import Array
 from depthcli.geometry.resize import resize_nearest
 from depthcli.guiding.readings import Readings, cells_of, centres, grid_size, look_up
+from depthcli.guiding.shrinking import shrunk_image
 
 NEIGHBOURS, FEATURES, WIDTH = 8, 16, 24
 WEIGHTS = Path(__file__).with_name("propagation.safetensors")
@@ -68,12 +69,6 @@ def trained(network_type: type[nn.Module], weights: Path) -> nn.Module:
 
 def squashed(differences: Tensor) -> Tensor:
     return 2 * differences / (0.1 + differences.abs())
-
-
-def shrunk_image(image: Array, cells: int) -> Array:
-    """An area filter reads every pixel, so a large image is first thinned to twice the size."""
-    thinned = cv2.resize(image, grid_size(size_of(image), 4 * cells), interpolation=cv2.INTER_NEAREST_EXACT)
-    return cv2.resize(thinned, grid_size(size_of(image), cells), interpolation=cv2.INTER_AREA)
 
 
 class Propagation:

@@ -12,10 +12,10 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from depthcli.geometry.arrays import Array, size_of
-from depthcli.geometry.resize import resize_nearest
 from depthcli.guiding.preparing import Prepared
-from depthcli.guiding.propagation import shrunk_image, squashed, trained
+from depthcli.guiding.propagation import squashed, trained
 from depthcli.guiding.readings import Readings, cells_of, grid_size
+from depthcli.guiding.shrinking import shrunk_image, thinned_map
 from depthcli.ops.convolution import convolve
 
 WEIGHTS = Path(__file__).with_name("refinement.safetensors")
@@ -79,7 +79,7 @@ def on_grid(image: Array, filled: Array, found: Prepared) -> list[Array]:
     """What `describe` takes, at the size that the network works at."""
     size = found.points.size
     grid = grid_size(size, CELLS)
-    guide = resize_nearest(found.guide, grid) if found.is_map and found.guide.size > CELLS else found.guide
+    guide = thinned_map(found.guide, grid) if found.is_map and found.guide.size > CELLS else found.guide
     readings, measured = Readings.from_map(guide, size) + found.points, np.full(grid[::-1], np.nan, np.float32)
     measured.flat[cells_of(readings.xy, size, grid)] = readings.log_depth
     filled, predicted, bend = (cv2.resize(values, grid) for values in (filled, found.log_depth, found.bend))

@@ -156,30 +156,24 @@ class Matcher:
         if len(keyframes) <= FEW_KEYFRAMES:
             self._add("Closing loops", permutations(keyframes, 2), self._match_afar)
             return
-        keys, part_of = set(keyframes), dict[int, int]()
-        for number, poses in enumerate(parts):
-            part_of |= dict.fromkeys(
-                self._spaced({key: poses[key] for key in poses if key in keys}, PLACE_MOTION), number
-            )
-        places = sorted(part_of)
-        list(
-            self.progress.track(in_threads(lambda frame: len(self._features(frame)), places), "Describing", len(places))
+        keys = set(keyframes)
+        spaced = [self._spaced({key: poses[key] for key in poses if key in keys}, PLACE_MOTION) for poses in parts]
+        places, numbers = zip(
+            *sorted((frame, number) for number, some in enumerate(spaced) for frame in some), strict=True
         )
+        described = in_threads(lambda frame: len(self._features(frame).xy), places)
+        list(self.progress.track(described, "Describing", len(places)))
         words = histograms(places, lambda frame: self._features(frame).descriptors)
-        numbers, ranks, pairs = (
-            np.array([part_of[frame] for frame in places]),
-            np.searchsorted(keyframes, places),
-            set(),
-        )
+        part_of, ranks, pairs = np.array(numbers), np.searchsorted(keyframes, places), set()
         for at, frame in enumerate(places):
-            likeness, apart = words @ words[at], numbers != numbers[at]
+            likeness, apart = words @ words[at], part_of != part_of[at]
             earlier = ~apart & (ranks < ranks[at] - LONGEST_REACH)
             for allowed, tries in ((earlier, LOOP_TRIES), (apart, BRIDGE_TRIES)):
                 for _ in range(tries):
                     if allowed.any():
                         best = int(np.where(allowed, likeness, -1).argmax())
                         pairs.add((max(frame, places[best]), min(frame, places[best])))
-                        allowed = allowed & ((numbers != numbers[best]) | (np.abs(ranks - ranks[best]) > 3))
+                        allowed = allowed & ((part_of != part_of[best]) | (np.abs(ranks - ranks[best]) > 3))
         self._add("Closing loops", pairs, self._match_afar)
 
 

@@ -91,6 +91,14 @@ def test_a_few_known_points_leave_a_large_image_its_detail_and_add_no_texture():
     assert np.percentile(np.abs(np.diff(np.log(found.values / depth))), 99) < 3e-3
 
 
+@pytest.mark.parametrize("across", [0, 1], ids=["interlaced", "chequered"])
+@pytest.mark.parametrize("phase", [0, 1])
+def test_regular_holes_are_filled(scene, across, phase):
+    rows, columns = np.indices(scene.depth.shape)
+    guide = scene.depth * ((rows + across * columns) % 2 == phase)
+    assert abs_rel(scene.model.predict(scene.image, guide=guide).values, scene.depth) < 0.01
+
+
 @pytest.mark.parametrize("count", [2000, 10**6])
 def test_stray_readings_leave_no_spikes(scene, count):
     guide = points(scene.depth, count)
