@@ -40,9 +40,9 @@ def fit_motion(
     slopes = np.zeros((6, 2, len(rays)))
     for _ in range(rounds):
         moved = motion[:3] @ points
-        moved[2], ahead = nearness, np.maximum(moved[2], 0.05)
-        x, y, near = moved = moved / ahead
-        place, errors = moved[:2], targets - moved[:2]
+        ahead = np.maximum(moved[2], 0.05)
+        x, y = place = moved[:2] / ahead
+        near, errors = points[3] / ahead, targets - place
         lengths = np.hypot(*errors)
         slopes[0], slopes[1], slopes[5] = -y * place - [[0], [1]], x * place + [[1], [0]], -near * place
         slopes[2, 0], slopes[2, 1], slopes[3, 0], slopes[4, 1] = -y, x, near, near

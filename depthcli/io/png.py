@@ -28,11 +28,8 @@ def write_png(path: Path, pixels: Array) -> None:
     """From (H, W) or (H, W, 3) of uint8 or uint16."""
     (height, width), row_bytes = pixels.shape[:2], pixels[0].nbytes
     header = struct.pack(">2I2B3x", width, height, 8 * pixels.itemsize, GREY if pixels.ndim == 2 else RGB)
-    packer, above, step = (
-        isal_zlib.compressobj(LEVEL),
-        np.zeros(row_bytes, np.uint8),
-        max(1, BYTES_AT_ONCE // row_bytes),
-    )
+    packer, above = isal_zlib.compressobj(LEVEL), np.zeros(row_bytes, np.uint8)
+    step = max(1, BYTES_AT_ONCE // row_bytes)
     with path.open("wb") as file:
         file.write(SIGNATURE + _chunk(b"IHDR", header))
         for top in range(0, height, step):

@@ -81,15 +81,12 @@ class Densifier:
         near = {keyframes[at + step] for step in (0, *NEIGHBOURS) if 0 <= at + step < len(keyframes)}
         loops = sorted(self.partners[keyframes[at]].intersection(keyframes) - near, key=lambda key: -abs(key - frame))
         small = resize_nearest(own, grid_size(size_of(own), COMPARED_CELLS))
-        rays, others = (
-            self._camera(frame).resized(size_of(small)).rays(),
-            sorted(near.union(loops[:MOST_LOOPS]) - {frame}),
-        )
+        rays = self._camera(frame).resized(size_of(small)).rays()
+        others = sorted(near.union(loops[:MOST_LOOPS]) - {frame})
+        motions = self.solution.motion(frame, np.array(others, int))
         theirs, expected = np.empty((2, len(others), *small.shape), np.float32)
-        for at, (other, motion) in enumerate(
-            zip(others, self.solution.motion(frame, np.array(others, int)), strict=True)
-        ):
-            x, y, expected[at] = reproject(*rays, small, motion, self._camera(other))
+        for at, other in enumerate(others):
+            x, y, expected[at] = reproject(*rays, small, motions[at], self._camera(other))
             theirs[at] = sample(self.workspace.map(f"triangulated-{other}"), x, y, outside=np.nan)
         with np.errstate(all="ignore"):
             difference = np.log(theirs / expected)

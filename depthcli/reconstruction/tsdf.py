@@ -127,15 +127,15 @@ class Field:
         sums, places = self.sums.numpy()[members], _blocks(self.keys[members]) - first
         low = places.min(0)
 
-        def as_box(values: Array) -> Array:
-            """Around the blocks, with zeros between them."""
+        def as_box(values: Array, between: int = 0) -> Array:
+            """Around the blocks."""
             (x, y, z), sides = (places - low).T, places.max(0) - low + 1
-            box = np.zeros([count for side in sides for count in (side, BLOCK)], values.dtype)
+            box = np.full([count for side in sides for count in (side, BLOCK)], between, values.dtype)
             box[x, :, y, :, z] = values.reshape(-1, BLOCK, BLOCK, BLOCK)
             return box.reshape(sides * BLOCK)[*map(slice, (CHUNK - low) * BLOCK + 1)]
 
         is_seen = sums[:, 0] >= least_weight
-        distance = as_box(sums[:, 1] / np.maximum(sums[:, 0], 1e-9) * is_seen - is_seen) + 1
+        distance = as_box(np.where(is_seen, sums[:, 1] / np.maximum(sums[:, 0], 1e-9), 1), between=1)
         if min(distance.shape) < 2 or not distance.min() < 0 < distance.max():
             return NO_MESH
         seen = as_box(is_seen)
